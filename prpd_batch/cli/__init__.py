@@ -1,0 +1,42 @@
+"""The `prpd-batch` command. Nothing heavy is imported until a command runs."""
+
+import errno
+import logging
+import pkgutil
+import signal
+import sys
+from importlib import import_module
+
+import typer
+
+from prpd_batch.cli import commands
+from prpd_batch.errors import PrpdError
+
+app = typer.Typer(
+    help="Diagnose partial discharge in an archive of recordings.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("prpd_batch").setLevel(logging.INFO)
+    # A scheduler's SIGTERM gets the clean shutdown that Ctrl-C gets.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="prpd-batch")
+    except PrpdError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        advice = " Free some space and run again." if error.errno == errno.ENOSPC else ""
+        sys.exit(f"Error: {error}.{advice}")
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:
+            print("Interrupted. What was committed is kept; run again to finish.", file=sys.stderr)
+        raise

@@ -1,0 +1,1 @@
+"""Where work runs: the only importers of Dask and Ray."""

@@ -1,0 +1,33 @@
+"""Every failure that a user can act on, with the exit code that it earns."""
+
+EXIT_REJECTED = 3
+
+
+class PrpdError(Exception):
+    """The job failed. The message names the cause and the way out."""
+
+    exit_code = 1
+
+
+class UsageError(PrpdError):
+    """An argument, the manifest or the catalog is wrong."""
+
+    exit_code = 2
+
+
+class StoreBusyError(PrpdError):
+    """Another writer has the store. Nothing was lost, and a later run will succeed."""
+
+    exit_code = 75
+
+
+class RejectedError(PrpdError):
+    """One recording cannot be read. `reason` is a short fixed name, such as `count_mismatch`."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,1 @@
+"""The use cases. Each is a Python function and a command."""

@@ -1,0 +1,1 @@
+"""Partial-discharge arithmetic: arrays in, arrays out, no I/O."""

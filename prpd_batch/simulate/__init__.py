@@ -1,0 +1,1 @@
+"""Simulated discharge sources and archives."""

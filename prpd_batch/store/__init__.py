@@ -1,0 +1,1 @@
+"""The Icechunk repository: the only importer of Icechunk and Zarr."""
