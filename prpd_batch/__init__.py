@@ -26,6 +26,7 @@ _HOMES = {
     "run": "jobs.run",
     "score": "jobs.score",
     "separate": "jobs.separate",
+    "simulate": "jobs.simulate",
     "status": "jobs.status",
     "train": "jobs.train",
     "verify": "jobs.verify",
