@@ -1,0 +1,112 @@
+"""One verdict for each recording, from what a model says of its windows and scales."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prpd_batch.pd.activity import find_activity
+from prpd_batch.pd.inputs import Inputs
+from prpd_batch.pd.labels import join_labels
+from prpd_batch.pd.prediction import Prediction
+
+STATUSES = ("pd", "no_pd", "unknown", "interference", "phase_unreliable", "no_signal")
+HEALTHY_STATUSES = ("no_pd", "interference")
+
+# A window shorter than this share of its recording's longest has too few pulses to outvote it.
+_FULL_WINDOW = 0.25
+# A source is named when it is seen for this share of the time with any source ...
+_QUORUM = 1 / 3
+# ... or, since discharges come and go, with this probability in one full window.
+_CERTAIN = 0.95
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """For r recordings, in order of appearance."""
+
+    probability: NDArray[np.float32]  # (r, K + 1)
+    labels: list[str]  # the sources recognised, whatever the status; empty for none
+    status: list[str]
+
+
+@dataclass(frozen=True)
+class _Windows:
+    """The w windows of r recordings."""
+
+    first_pattern: NDArray[np.intp]  # (w,)
+    first_of_recording: NDArray[np.intp]  # (r,)
+    weight: NDArray[np.float64]  # (w, 1): duration, as a share of the recording's longest window
+
+    def any(self, holds: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return np.logical_or.reduceat(holds, self.first_of_recording)
+
+    def mean(self, values: NDArray[np.generic], among: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """Each recording's mean over time of (w, k) values, in the windows `among`; else 0."""
+        weight = self.weight * among
+        total = np.add.reduceat(weight * values, self.first_of_recording)
+        return total / np.maximum(np.add.reduceat(weight, self.first_of_recording), 1e-12)
+
+
+def combine(
+    prediction: Prediction,
+    inputs: Inputs,
+    classes: Sequence[str],
+    sync_lost: NDArray[np.bool_],
+    ruled_out: NDArray[np.bool_],
+) -> Verdicts:
+    """Combine the patterns of whole recordings. `classes` is K sources, then `none`.
+
+    `sync_lost` (r,) says that the files show a fault of sync, and `ruled_out` (r, K) that a
+    source cannot occur in the asset's medium.
+    """
+    if not len(inputs):
+        return Verdicts(np.empty((0, len(classes)), np.float32), [], [])
+    windows = _windows_of(inputs)
+    activity = find_activity(inputs.log_counts[windows.first_pattern])
+    live = ~activity.silent[:, None]
+    full = windows.weight >= _FULL_WINDOW
+
+    # Each scale shows other magnitudes, so a window holds whatever any of its scales shows.
+    chance = np.maximum.reduceat(prediction.probability[:, :-1], windows.first_pattern) * live
+    seen = np.logical_or.reduceat(prediction.named[:, :-1], windows.first_pattern) & live
+    healthy = np.minimum.reduceat(prediction.probability[:, -1:], windows.first_pattern)
+    unfamiliar = np.logical_or.reduceat(prediction.unfamiliar, windows.first_pattern)[:, None]
+
+    certain = seen & (chance >= _CERTAIN)
+    voting = full & seen.any(axis=1, keepdims=True)
+    named = (windows.mean(seen, voting) >= _QUORUM) | windows.any(certain & full)
+    found = named.any(axis=1)
+    probability = np.hstack(
+        [
+            np.where(named, windows.mean(chance, seen), windows.mean(chance, live)),
+            np.where(found[:, None], windows.mean(healthy, voting), windows.mean(healthy, live)),
+        ]
+    )
+
+    suspect = activity.discharging | (voting | certain).any(axis=1)
+    first_that_holds = {
+        "no_signal": ~windows.any(live)[:, 0],
+        "phase_unreliable": sync_lost,
+        "interference": ~found & windows.any(activity.striped) & ~windows.any(suspect),
+        "unknown": (named & ruled_out).any(axis=1)
+        | (windows.mean(unfamiliar, live)[:, 0] >= _QUORUM)
+        | (~found & windows.any(suspect)),
+        "pd": found,
+    }
+    status = np.select(list(first_that_holds.values()), list(first_that_holds), "no_pd")
+    sources = np.array(classes[:-1], dtype=object)
+    labels = [join_labels(sources[row]) for row in named]
+    return Verdicts(probability.astype(np.float32), labels, status.tolist())
+
+
+def _windows_of(inputs: Inputs) -> _Windows:
+    new_recording = np.r_[True, np.diff(inputs.recording) != 0]
+    first_pattern = np.flatnonzero(new_recording | np.r_[True, np.diff(inputs.window) != 0])
+    starts = new_recording[first_pattern]
+    first_of_recording = np.flatnonzero(starts)
+    duration_s = inputs.duration_s[first_pattern]
+    duration_s = np.maximum(np.nan_to_num(duration_s, nan=1.0), 1e-6)
+    longest_s = np.maximum.reduceat(duration_s, first_of_recording)[np.cumsum(starts) - 1]
+    return _Windows(first_pattern, first_of_recording, (duration_s / longest_s)[:, None])
