@@ -1,0 +1,66 @@
+"""The `diagnoses/<model id>` groups. Row n is the verdict on recording n, once it is scored."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from prpd_batch.pd.verdict import STATUSES
+from prpd_batch.store.models import read_card
+from prpd_batch.store.recordings import rows_in_state
+from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.table import TEXT, TIME, Column, Table
+
+
+def diagnosis_tables(model_id: str, classes: Sequence[str]) -> tuple[Table, Table]:
+    """The table by recording and the table by pattern."""
+    across = ("class", len(classes))
+    by_recording = {
+        "probability": Column("float32", "that the recording holds the class", across=across),
+        "labels": Column(TEXT, "model-labelled sources, as a+b; empty for no source"),
+        "status": Column(("", *STATUSES), "verdict; empty until scored"),
+        "scored": Column(TIME, "when it was scored"),
+    }
+    by_pattern = {
+        "pattern_probability": Column("float32", "that the pattern holds it", across=across),
+        "named": Column("bool", "whether the model names it in this pattern", across=across),
+    }
+    return (
+        Table(f"diagnoses/{model_id}", "diagnosis", by_recording),
+        Table(f"diagnoses/{model_id}/by_pattern", "scored_pattern", by_pattern),
+    )
+
+
+def scored_rows(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:
+    """The stored recordings that this model has diagnosed."""
+    table = diagnosis_tables(model_id, [])[0]
+    if not table.length(snapshot):
+        return np.empty(0, np.int64)
+    status, stored = table.array(snapshot, "status"), rows_in_state(snapshot, "stored")
+    stored = stored[stored < len(status)]
+    return stored[status[stored] != 0]
+
+
+def read_diagnoses(
+    snapshot: Snapshot, model_id: str, recordings: ArrayLike | None = None
+) -> pd.DataFrame:
+    """`status`, `labels`, `scored` and `p_<class>` of the scored recordings, by row number."""
+    classes = read_card(snapshot, model_id)["classes"]
+    table = diagnosis_tables(model_id, classes)[0]
+    rows = scored_rows(snapshot, model_id)
+    if recordings is not None:
+        rows = rows[np.isin(rows, recordings)]
+    frame = table.read(snapshot, ["status", "labels", "scored"], rows).rename_axis("recording")
+    names = [f"p_{name}" for name in classes]
+    frame[names] = table.array(snapshot, "probability", rows) if len(rows) else np.nan
+    return frame
+
+
+def read_pattern_diagnoses(
+    snapshot: Snapshot, model_id: str, patterns: ArrayLike
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """Probability and the decoded set, each (pattern, class), for patterns of scored recordings."""
+    table = diagnosis_tables(model_id, [])[1]
+    probability = table.array(snapshot, "pattern_probability", patterns)
+    return probability, table.array(snapshot, "named", patterns)

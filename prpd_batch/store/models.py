@@ -1,0 +1,81 @@
+"""The `models` group: weights as arrays, a card for each model, and which one is current."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from prpd_batch.errors import UsageError
+from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.table import TEXT, Column, Table
+
+type Card = dict[str, Any]
+
+
+def _split_table(model_id: str) -> Table:
+    columns = {
+        "hash": Column(TEXT, "hash of the recording"),
+        "group": Column(TEXT, "its group at the time"),
+        "role": Column(("train", "validation"), "what it was used for"),
+    }
+    return Table(f"models/{model_id}/split", "member", columns)
+
+
+def save_model(
+    snapshot: Snapshot,
+    model_id: str,
+    card: Card,
+    weights: Mapping[str, NDArray[Any]],
+    split: pd.DataFrame,
+) -> None:
+    """`model_id` is `<kind>-<digest>`. The card gains `id` and `created`."""
+    created = datetime.now(UTC).isoformat()
+    snapshot.put(f"models/{model_id}", {}, card | {"id": model_id, "created": created})
+    variables = {
+        name: (tuple(f"{name}_{axis}" for axis in range(values.ndim)), values)
+        for name, values in weights.items()
+    }
+    snapshot.put(f"models/{model_id}/weights", variables, {})
+    _split_table(model_id).append(snapshot, split[["hash", "group", "role"]])
+
+
+def read_card(snapshot: Snapshot, model_id: str) -> Card:
+    return snapshot.attrs(f"models/{model_id}")
+
+
+def read_weights(snapshot: Snapshot, model_id: str) -> dict[str, NDArray[Any]]:
+    return snapshot.get(f"models/{model_id}/weights")
+
+
+def read_split(snapshot: Snapshot, model_id: str) -> pd.DataFrame:
+    """`hash`, `group` and `role` of each recording that the model was fitted or validated on."""
+    return _split_table(model_id).read(snapshot)
+
+
+def model_ids(snapshot: Snapshot) -> list[str]:
+    """Oldest first."""
+    return sorted(snapshot.children("models"), key=lambda i: read_card(snapshot, i)["created"])
+
+
+def current_model(snapshot: Snapshot) -> str | None:
+    return snapshot.attrs("models").get("current")
+
+
+def set_current_model(snapshot: Snapshot, model_id: str) -> None:
+    snapshot.set_attrs("models", {"current": model_id})
+
+
+def resolve_model(snapshot: Snapshot, name: str | None) -> str:
+    """The model with this id, the newest of this kind, or by default the current one."""
+    if name is None and (current := current_model(snapshot)):
+        return current
+    known = model_ids(snapshot)
+    if not known:
+        raise UsageError("The store has no model yet. Run `prpd-batch train` first.")
+    for model_id in reversed(known):
+        if name in (model_id, model_id.partition("-")[0]):
+            return model_id
+    problem = f"There is no model {name!r}" if name else "No model is current"
+    raise UsageError(f"{problem}. Name one of: {', '.join(known)}.")

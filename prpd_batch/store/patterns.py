@@ -1,0 +1,81 @@
+"""The `patterns` group: counts, the small model inputs, and where each pattern came from."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from prpd_batch.pd.inputs import (
+    BINARY_SIZE,
+    CHARGE_BINS,
+    LOG_PHASE_BINS,
+    LOG_ROWS,
+    PHASE_BINS,
+    Inputs,
+)
+from prpd_batch.store.images import Images
+from prpd_batch.store.recordings import RECORDINGS
+from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.table import Column, Table
+
+PATTERNS = Table(
+    "patterns",
+    "pattern",
+    {
+        "recording": Column("int64", "row in recordings"),
+        "window": Column("int32", "number of the time window"),
+        "start_s": Column("float64", "start of the window within the recording", "s"),
+        "duration_s": Column("float64", "length of the window", "s"),
+        "charge_scale": Column("float64", "top of the magnitude axis", "{unit}"),
+        "above_scale": Column("uint32", "pulses above the scale, which counts leaves out"),
+        "noise_removed": Column("uint32", "pulses that binary leaves out as background noise"),
+        "log_base": Column("int32", "row r of log_counts starts at 2**((log_base + r) / 8)"),
+    },
+)
+IMAGES = {
+    name: Images(f"patterns/{name}", ("pattern", *dims), shape, dtype, description)
+    for name, dims, shape, dtype, description in [
+        (
+            "counts",
+            ("charge_bin", "phase_bin"),
+            (CHARGE_BINS, PHASE_BINS),
+            "uint32",
+            "pulses by |magnitude| from 0 to charge_scale and by phase from 0 to 360 degrees",
+        ),
+        (
+            "binary",
+            ("binary_charge_bin", "binary_phase_bin"),
+            (BINARY_SIZE, BINARY_SIZE),
+            "uint8",
+            "counts reduced, with background noise removed, as 0 or 1",
+        ),
+        (
+            "log_counts",
+            ("log_charge_bin", "log_phase_bin"),
+            (LOG_ROWS, LOG_PHASE_BINS),
+            "uint32",
+            "all the window's pulses on a logarithmic magnitude axis",
+        ),
+    ]
+}
+
+
+def pattern_rows(snapshot: Snapshot, recordings: ArrayLike) -> NDArray[np.int64]:
+    """The patterns of these recordings, in their order."""
+    spans = RECORDINGS.read(snapshot, ["first_pattern", "pattern_count"], recordings)
+    first, count = spans.to_numpy(np.int64).T
+    return np.asarray(np.repeat(first - (count.cumsum() - count), count) + np.arange(count.sum()))
+
+
+def read_inputs(
+    snapshot: Snapshot, patterns: ArrayLike, images: Iterable[str] = ("binary", "log_counts")
+) -> Inputs:
+    """The model inputs of these patterns. An image not named is all zero and takes no memory."""
+    rows = np.asarray(patterns, np.int64)
+    stacks = {
+        name: np.broadcast_to(np.zeros((), stack.dtype), (len(rows), *stack.shape))
+        for name, stack in IMAGES.items()
+        if name != "counts"
+    } | {name: IMAGES[name].read(snapshot, rows) for name in images}
+    table = PATTERNS.read(snapshot, ["log_base", "recording", "window", "duration_s"], rows)
+    return Inputs(**stacks, **{str(name): table[name].to_numpy() for name in table})

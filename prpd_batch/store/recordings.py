@@ -1,0 +1,80 @@
+"""The `recordings` table: one row a source, with its quantities or why it was rejected."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.table import TEXT, TIME, Column, Table
+
+STATES = ("stored", "copy", "rejected", "unrecognised", "superseded")
+
+# "{unit}" stands for the row's own `unit`: C, V or a.u.
+QUANTITIES = {
+    "pulses": Column("int64", "number of pulses"),
+    "repetition_rate_hz": Column("float64", "pulses a second", "1/s"),
+    "average_current": Column("float64", "sum of magnitudes a second", "{unit}/s"),
+    "quadratic_rate": Column("float64", "sum of squared magnitudes a second", "{unit}^2/s"),
+    "largest": Column("float64", "largest magnitude", "{unit}"),
+    "qm_positive_half": Column("float64", "exceeded 10 times a second at 0-180 deg", "{unit}"),
+    "qm_negative_half": Column("float64", "exceeded 10 times a second at 180-360 deg", "{unit}"),
+    "q_iec": Column("float64", "largest repeatedly occurring magnitude", "{unit}"),
+    "clipped_share": Column("float64", "share of pulses piled up at the largest magnitude", "1"),
+    "noise_floor": Column("float64", "top of the background noise; 0 if there is none", "{unit}"),
+}
+# Digests that let ingest find what is new without reading a column of text.
+KEYS = {
+    "path_key": Column("uint64", "digest of archive and path"),
+    "hash_key": Column("uint64", "first half of hash"),
+    "file_key": Column("uint64", "digest of the files' versions and of how they are read"),
+    "entry_key": Column("uint64", "digest of the manifest's description"),
+    "scales_key": Column("uint64", "digest of the charge scales asked of ingest"),
+}
+RECORDINGS = Table(
+    "recordings",
+    "recording",
+    {
+        "archive": Column(TEXT, "root of the archive"),
+        "path": Column(TEXT, "path under the root"),
+        "size_bytes": Column("int64", "size of all its files", "bytes"),
+        "hash": Column(TEXT, "XXH3-128 of the pulses, the same for a copy"),
+        "state": Column(STATES, "only a stored row has patterns that count"),
+        "reason": Column(TEXT, "name of the reason for rejection"),
+        "message": Column(TEXT, "the rejection in words"),
+        "ingested": Column(TIME, "when the row was added"),
+        "asset": Column(TEXT, "asset"),
+        "channel": Column(TEXT, "channel"),
+        "time": Column(TIME, "start of the recording"),
+        "time_source": Column(TEXT, "manifest, stem, folder or mtime"),
+        "timezone": Column(TEXT, "zone that the time was read in"),
+        "labels": Column(TEXT, "true sources, as a+b; none for no PD; empty if unlabelled"),
+        "label_source": Column(("manifest", "engineer"), "an engineer's outlast the manifest's"),
+        "group": Column(TEXT, "what a split keeps together"),
+        "split": Column(TEXT, "train, test or empty"),
+        "medium": Column(TEXT, "insulating medium"),
+        "origin": Column(TEXT, "measured or simulated"),
+        "unit": Column(("C", "V", "a.u."), "unit of every magnitude"),
+        "phase_offset_deg": Column("float64", "added to every phase", "degree"),
+        "duration_s": Column("float64", "length of the recording", "s"),
+        "duration_source": Column(TEXT, "manifest, TM, AC, V or pulses"),
+        "frequency_hz": Column("float64", "frequency of the phase reference", "Hz"),
+        "phase_source": Column(TEXT, "PH, AC, V, TM or file"),
+        "sync_fault": Column(TEXT, "what shows that phase is unreliable; empty if nothing does"),
+        **QUANTITIES,
+        "first_pattern": Column("int64", "row of its first pattern"),
+        "pattern_count": Column("int64", "number of its patterns"),
+        **KEYS,
+    },
+)
+
+
+def rows_in_state(snapshot: Snapshot, *states: str) -> NDArray[np.int64]:
+    codes = RECORDINGS.array(snapshot, "state")
+    return np.flatnonzero(np.isin(codes, [STATES.index(state) for state in states]))
+
+
+def read_recordings(snapshot: Snapshot, columns: Iterable[str]) -> pd.DataFrame:
+    """The stored recordings, by row number: no copies, rejected files or superseded rows."""
+    return RECORDINGS.read(snapshot, columns).iloc[rows_in_state(snapshot, "stored")]

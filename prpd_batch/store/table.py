@@ -1,0 +1,127 @@
+"""Tables: a group of one-dimensional arrays that grow together."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from zarr.codecs import BloscCodec
+
+from prpd_batch.store.snapshot import Snapshot
+
+TEXT, TIME = "T", "datetime64[ns]"
+CHUNK_ROWS = 32_768
+
+
+@dataclass(frozen=True)
+class Column:
+    """`dtype` is a NumPy name, TEXT, TIME (UTC), or a tuple of the words that it may hold."""
+
+    dtype: str | tuple[str, ...]
+    description: str
+    units: str = ""
+    across: tuple[str, int] | None = None  # the name and length of a second dimension
+
+    def attrs(self) -> dict[str, Any]:
+        attrs: dict[str, Any] = {"long_name": self.description}
+        if self.units:
+            attrs["units"] = self.units
+        if self.dtype == TIME:
+            attrs |= {"units": "nanoseconds since 1970-01-01", "time_zone": "UTC"}
+        if isinstance(self.dtype, tuple):
+            attrs["choices"] = list(self.dtype)
+        return attrs
+
+    def encode(self, values: ArrayLike) -> NDArray[Any]:
+        if isinstance(self.dtype, tuple):
+            codes = {word: code for code, word in enumerate(self.dtype)}
+            return np.array([codes[word] for word in np.asarray(values).tolist()], np.uint8)
+        array = np.asarray(values, self.dtype)
+        return array.view(np.int64) if self.dtype == TIME else array
+
+    def decode(self, stored: NDArray[Any]) -> Any:
+        if isinstance(self.dtype, tuple):
+            return pd.Categorical.from_codes(stored, pd.Index(self.dtype))
+        if self.dtype == TEXT:
+            return pd.array(stored.astype(object), "str")
+        return stored.view(TIME) if self.dtype == TIME else stored
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table's schema. Rows keep their number for ever; a table never written is empty.
+
+    A cell never written holds NaN, 0, empty text or the column's first word.
+    """
+
+    path: str
+    dimension: str
+    columns: Mapping[str, Column]
+
+    def length(self, snapshot: Snapshot) -> int:
+        return int(snapshot.attrs(self.path).get("rows", 0))
+
+    def array(self, snapshot: Snapshot, name: str, rows: ArrayLike | None = None) -> NDArray[Any]:
+        """One column as it is stored: all of it, or `rows` in the order given."""
+        array = snapshot.array(f"{self.path}/{name}")
+        if rows is None:
+            return np.asarray(array[...])
+        return np.asarray(array.oindex[np.asarray(rows, np.int64)])
+
+    def read(
+        self, snapshot: Snapshot, names: Iterable[str] | None = None, rows: ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """One-dimensional columns (all, by default), indexed by row number."""
+        if names is None:
+            names = [name for name, column in self.columns.items() if column.across is None]
+        numbers = np.arange(self.length(snapshot)) if rows is None else np.asarray(rows, np.int64)
+        data = {}
+        for name in names:
+            column = self.columns[name]
+            stored = self.array(snapshot, name, rows) if len(numbers) else column.encode([])
+            data[name] = column.decode(stored)
+        return pd.DataFrame(data, index=pd.Index(numbers, name=self.dimension), copy=False)
+
+    def append(self, snapshot: Snapshot, values: Mapping[str, Any] | pd.DataFrame) -> None:
+        count = len(values[next(iter(values))])
+        self.write(snapshot, self.length(snapshot) + np.arange(count), values)
+
+    def write(
+        self, snapshot: Snapshot, rows: ArrayLike, values: Mapping[str, Any] | pd.DataFrame
+    ) -> None:
+        """Set the given columns of `rows`, growing the table to hold them."""
+        rows = np.asarray(rows, np.int64)
+        if not len(rows):
+            return
+        self.grow(snapshot, int(rows.max()) + 1)
+        run = slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows
+        for name in map(str, values):
+            encoded = self.columns[name].encode(values[name])
+            snapshot.array(f"{self.path}/{name}").oindex[run] = encoded
+
+    def grow(self, snapshot: Snapshot, length: int = 0) -> None:
+        """Make the table at least this long, creating it if need be."""
+        group = snapshot.require_group(self.path)
+        known = group.attrs.get("rows")
+        for name, column in self.columns.items():
+            dims, width = [self.dimension], []
+            if column.across:
+                dims, width = [self.dimension, column.across[0]], [column.across[1]]
+            if known is None:
+                dtype = column.encode([]).dtype
+                group.create_array(
+                    name,
+                    shape=(length, *width),
+                    chunks=(CHUNK_ROWS, *width),
+                    dtype=dtype,
+                    fill_value=np.nan if dtype.kind == "f" else None,
+                    compressors=BloscCodec(cname="zstd", clevel=1),
+                    dimension_names=dims,
+                    attributes=column.attrs(),
+                )
+            elif length > known:  # type: ignore[operator]
+                snapshot.array(f"{self.path}/{name}").resize((length, *width))
+        # Written even when unchanged, so that two writers of one table always conflict.
+        group.update_attributes({"rows": max(length, known or 0)})  # type: ignore[type-var]
