@@ -1,0 +1,162 @@
+"""Which rows of the manifest speak for which recording, and which of them wins."""
+
+import re
+import unicodedata
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+from prpd_batch.errors import UsageError
+from prpd_batch.readers.manifest.rows import Row
+from prpd_batch.readers.protocol import Source
+
+_MAX_NOTES = 20
+_WILDCARD = re.compile(r"[*?\[]")
+_ABSOLUTE = re.compile(r"/|\w:/|\w+://")
+
+# How specific a row is: the folders that it spells out, then the rest of its literal text.
+type Rank = tuple[int, int]
+_ONE_RECORDING: Rank = (1_000_000, 0)
+
+
+def match(
+    name: str, rows: list[Row], sources: Sequence[Source]
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Each source's values, by column from its most specific row, and notes on unused rows."""
+    index = _Index(sources)
+    ranked: dict[Rank, list[tuple[Row, list[int]]]] = {}
+    notes = []
+    for row in rows:
+        rank, hits = index.find(row.path)
+        if hits:
+            ranked.setdefault(rank, []).append((row, hits))
+        elif row.path and not row.path.startswith("#"):
+            notes.append(f"{name} row {row.number}: '{row.path}' matches no file to ingest.")
+        elif row.values and not row.path:
+            notes.append(f"{name} row {row.number} has no path and was ignored. Use * for all.")
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [f"{name}: {len(notes) - _MAX_NOTES:,} more rows match no file."]
+
+    said: list[dict[str, Any]] = [{}] * len(sources)  # shared, so never changed in place
+    for rank in sorted(ranked):
+        equals: dict[int, tuple[Row, ...]] = {}
+        for row, hits in ranked[rank]:
+            for hit in hits:
+                rivals = equals.get(hit, ())
+                if rivals and not _adds_something(name, row, rivals, sources[hit]):
+                    continue
+                equals[hit] = (*rivals, row)
+                said[hit] = said[hit] | row.values if said[hit] else row.values
+    return said, notes
+
+
+def _adds_something(name: str, row: Row, rivals: tuple[Row, ...], source: Source) -> bool:
+    """Whether `row` says more than equally specific rows have. It may not contradict them."""
+    for rival in rivals:
+        for column in sorted(row.values.keys() & rival.values.keys()):
+            if row.values[column] != rival.values[column]:
+                raise UsageError(
+                    f"{name} rows {rival.number} and {row.number} disagree on the {column} of "
+                    f"{source.path}, and neither is more specific. Correct or remove one."
+                )
+    return bool(set(row.values).difference(*(rival.values for rival in rivals)))
+
+
+def _fold(path: str) -> str:
+    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
+
+
+def _stem(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
+class _Index:
+    """The sources by path, whatever the letter case. Only the look-ups in use are built."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
+        self._by_stem: dict[str, list[int]] = {}
+        for number, source in enumerate(sources):
+            self._by_stem.setdefault(_fold(_stem(source.files[0].path)), []).append(number)
+
+    @cached_property
+    def _sorted(self) -> list[tuple[str, int]]:
+        numbered = enumerate(self._sources)
+        return sorted((_fold(file.path), n) for n, source in numbered for file in source.files)
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        leaves = {stem.rpartition("/")[0] for stem in self._by_stem}
+        return {folder for leaf in leaves for folder in accumulate(leaf.split("/"), "{}/{}".format)}
+
+    @cached_property
+    def _stems_by_name(self) -> dict[str, list[str]]:
+        stems: dict[str, list[str]] = {}
+        for stem in self._by_stem:
+            stems.setdefault(stem.rpartition("/")[2], []).append(stem)
+        return stems
+
+    def find(self, written: str) -> tuple[Rank, list[int]]:
+        if hits := self._recording(written):
+            return _ONE_RECORDING, hits
+        if not written:
+            return (0, 0), []
+        written = written.strip('"').replace("\\", "/")
+        parts = [part for part in written.split("/") if part not in ("", ".")]
+        # The root's own place is not known here, so an absolute path is matched by its end.
+        starts = range(len(parts) or 1) if _ABSOLUTE.match(written) else [0]
+        for start in starts:
+            path = "/".join(parts[start:])
+            if hits := self._recording(path):
+                return _ONE_RECORDING, hits
+            if hits := self._folder(path):
+                return (len(parts) - start, 0), hits
+            if _WILDCARD.search(path) and (hits := self._glob(_fold(path))):
+                folders = _WILDCARD.split(path)[0].count("/")
+                literal = re.sub(r"\[.*?\]|[*?]", "", path.split("/", folders)[-1])
+                return (folders, 1 + len(literal)), hits
+        return _ONE_RECORDING, self._only_one_named(written)
+
+    def _recording(self, path: str) -> list[int]:
+        """The sources with a file of this path, else with this stem."""
+        key = _fold(path)
+        hits = self._by_stem.get(_stem(key), [])
+        if len(hits) == 1 and self._sources[hits[0]].files[0].path == path:
+            return hits
+        hits = [n for n in hits if any(_fold(f.path) == key for f in self._sources[n].files)]
+        if not hits and key in self._by_stem and key not in self._folders:
+            hits = self._by_stem[key]
+        return self._prefer_case(hits, _stem(path))
+
+    def _only_one_named(self, name: str) -> list[int]:
+        for stem, suffix in ((name, ""), (_stem(name), name[len(_stem(name)) :])):
+            if len(stems := self._stems_by_name.get(_fold(stem), [])) == 1:
+                return self._recording(stems[0] + suffix)
+        return []
+
+    def _folder(self, path: str) -> list[int]:
+        if not path:
+            return list(range(len(self._sources)))
+        hits = dict.fromkeys(n for _, n in self._starting_with(_fold(path) + "/"))
+        return self._prefer_case(list(hits), path + "/")
+
+    def _glob(self, pattern: str) -> list[int]:
+        """As in .gitignore: a pattern with no slash applies at any depth, and to whole folders."""
+        from fsspec.utils import glob_translate
+
+        pattern = re.sub(r"(?<=[^/])\*\*+", "*", re.sub(r"\*\*+(?=[^/])", "**/*", pattern))
+        if "/" not in pattern:
+            pattern = f"**/{pattern}"
+        regex = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}")
+        candidates = self._starting_with(_WILDCARD.split(pattern)[0])
+        return list(dict.fromkeys(n for path, n in candidates if regex.match(path)))
+
+    def _starting_with(self, prefix: str) -> list[tuple[str, int]]:
+        first, last = (bisect_left(self._sorted, (prefix + end,)) for end in ("", "\U0010ffff"))
+        return self._sorted[first:last]
+
+    def _prefer_case(self, hits: list[int], prefix: str) -> list[int]:
+        """Where the archive has both `Bay1` and `bay1`, a row means the one that it spells."""
+        return [n for n in hits if self._sources[n].path.startswith(prefix)] or hits

@@ -1,0 +1,129 @@
+"""The manifest's table, from CSV or from a workbook, found under whatever stands above it."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+
+from prpd_batch.errors import UsageError
+from prpd_batch.readers.decoding import decode
+from prpd_batch.readers.protocol import File, Opener
+
+MAX_BYTES = 512 * 2**20  # unpacked; some four million rows
+PATH_HEADINGS = ("path", "paths", "filepath", "file", "filename", "folder")
+_MAX_TITLE_ROWS = 100
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+type Table = tuple[int, list[list[str]]]  # the header's row number, and the rows from it on
+
+
+def heading_key(text: str) -> str:
+    """`Phase offset (deg)` as `phaseoffsetdeg`."""
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+def read_table(open_file: Opener, file: File) -> Table:
+    _check_size(file.path, file.size)
+    with open_file(file) as stream:
+        data = stream.read()
+    is_workbook = data.startswith((_ZIP, _OLD_EXCEL))
+    table = _from_workbook(file.path, data) if is_workbook else _from_text(file.path, data)
+    if table is None:
+        raise UsageError(
+            f"{file.path} has no header with a column named path. "
+            "Start its table with a row such as: path,asset,labels"
+        )
+    return table
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UsageError(
+            f"{name} holds {size >> 20:,} MB, and the limit is {MAX_BYTES >> 20} MB. "
+            "Let one row describe a whole folder."
+        )
+
+
+def _header_index(rows: list[list[str]]) -> int | None:
+    """The row that names a path column; of several, the widest, since a title is short."""
+    widths = {
+        index: sum(bool(cell.strip()) for cell in row) + ("path" in keys) * len(row)
+        for index, row in enumerate(rows[:_MAX_TITLE_ROWS])
+        if (keys := set(map(heading_key, row))).intersection(PATH_HEADINGS)
+    }
+    return max(widths, key=widths.__getitem__, default=None)
+
+
+def _from_text(name: str, data: bytes) -> Table | None:
+    text = decode(data)
+    if text is None:
+        raise UsageError(f"{name} is not in an encoding that can be read. Save it as CSV UTF-8.")
+    top = list(islice(io.StringIO(text[:100_000], newline=None), _MAX_TITLE_ROWS))
+    headers = []
+    for delimiter in ",;\t|":
+        rows = [next(csv.reader([line], delimiter=delimiter), []) for line in top]
+        if (index := _header_index(rows)) is not None:
+            headers.append((len(rows[index]), index, delimiter))
+    if not headers:
+        return None
+    _, index, delimiter = max(headers, key=lambda header: header[0])
+    lines = islice(io.StringIO(text, newline=None), index, None)
+    # Strict, or a stray quotation mark would swallow every row after it.
+    rows = []
+    try:
+        rows.extend(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise UsageError(
+            f"{name} row {index + len(rows) + 1} cannot be read ({error}). "
+            "Is a quotation mark missing?"
+        ) from None
+    return index + 1, rows
+
+
+def _from_workbook(name: str, data: bytes) -> Table | None:
+    from python_calamine import CalamineError
+
+    try:
+        if data.startswith(_ZIP):
+            members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+            _check_size(name, sum(member.file_size for member in members))
+        tables = {
+            title: (index + 1, rows[index:])
+            for title, rows in _visible_sheets(data)
+            if (index := _header_index(rows)) is not None
+        }
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise UsageError(
+            f"{name} cannot be opened as a workbook ({error}). Save it again, with no password."
+        ) from None
+    if len(tables) < 2:
+        return next(iter(tables.values()), None)
+    for title, table in tables.items():
+        if heading_key(title) == "manifest":
+            return table
+    raise UsageError(
+        f"{name} has a path column on several sheets ({', '.join(tables)}). "
+        "Name the one that counts 'manifest'."
+    )
+
+
+def _visible_sheets(data: bytes) -> Iterator[tuple[str, list[list[str]]]]:
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
+
+    workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    for about in workbook.sheets_metadata:
+        if about.visible != SheetVisibleEnum.Visible:
+            continue
+        sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
+        rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        # A cell merged down over several rows speaks for each of them.
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+        yield about.name, rows
+
+
+def _as_text(value: object) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
