@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,7 @@ class _Windows:
     def any(self, holds: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return np.logical_or.reduceat(holds, self.first_of_recording)
 
-    def mean(self, values: NDArray[np.generic], among: NDArray[np.bool_]) -> NDArray[np.float64]:
+    def mean(self, values: NDArray[Any], among: NDArray[np.bool_]) -> NDArray[np.float64]:
         """Each recording's mean over time of (w, k) values, in the windows `among`; else 0."""
         weight = self.weight * among
         total = np.add.reduceat(weight * values, self.first_of_recording)

@@ -1,0 +1,57 @@
+"""Write a labelled archive of simulated recordings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from prpd_batch.catalog import Location
+from prpd_batch.errors import UsageError
+from prpd_batch.progress import progress
+from prpd_batch.simulator.campaign import plan_campaign
+from prpd_batch.simulator.exports import write_export, write_manifest
+
+MAX_SIZE = 100
+
+
+@dataclass(frozen=True)
+class Simulated:
+    directory: str
+    seed: int
+    recordings: int
+    training: int
+    test_single: int
+    test_mixtures: int
+    pulses: int
+
+    def summary(self) -> str:
+        return (
+            f"Wrote {self.recordings:,} simulated recordings to {self.directory}: "
+            f"{self.training:,} to train on, and {self.test_single:,} single sources and "
+            f"{self.test_mixtures:,} mixtures to test on."
+        )
+
+
+def simulate(directory: Location, *, seed: int = 0, size: float = 1.0) -> Simulated:
+    """Fill a new or empty `directory`. `size` multiplies the specimens: 1 gives 360 recordings."""
+    root = Path(directory).expanduser()
+    if not 0 < size <= MAX_SIZE:
+        raise UsageError(f"The size must be above 0 and at most {MAX_SIZE}, not {size}.")
+    if seed < 0:
+        raise UsageError(f"The seed must be 0 or more, not {seed}.")
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise UsageError(f"{root} exists and is not an empty folder. Name a new one.")
+
+    entries = plan_campaign(seed, size)
+    # First, so that not even an interrupted archive can pass for measured data.
+    write_manifest(root, [entry.manifest_row() for entry in entries])
+    pulses = 0
+    with progress("Simulating", len(entries)) as advance:
+        for entry in entries:
+            recording = entry.record()
+            write_export(root / entry.path, recording)
+            pulses += len(recording.seconds)
+            advance(1)
+
+    training = sum(entry.split == "train" for entry in entries)
+    mixtures = sum(len(entry.specimens) > 1 for entry in entries)
+    single = len(entries) - training - mixtures
+    return Simulated(str(root), seed, len(entries), training, single, mixtures, pulses)
