@@ -1,0 +1,86 @@
+"""Labelled patterns, held in memory or read a pool at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prpd_batch.pd.inputs import Inputs
+
+# A pattern's inputs take 51 kB, so this many take 0.4 GB.
+POOL_PATTERNS = 8192
+VALIDATION_PATTERNS = 2048
+# Neighbouring rows share a chunk in the store, so a pool is drawn in runs of up to this many.
+_RUN_PATTERNS = 8
+
+
+@dataclass(frozen=True)
+class Examples:
+    """n patterns, each of a single source or of none."""
+
+    inputs: Inputs
+    label: NDArray[np.int64]  # (n,): a position in the model's classes
+    group: NDArray[np.int64]  # (n,): equal for patterns that a split keeps together
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "Examples":
+        return Examples(self.inputs.take(rows), self.label[rows], self.group[rows])
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Examples that stay where they are until a sample of them is asked for."""
+
+    read: Callable[[NDArray[np.int64]], Inputs]  # picklable, since workers call it
+    rows: NDArray[np.int64]  # (n,): what `read` calls each pattern
+    label: NDArray[np.int64]
+    group: NDArray[np.int64]
+
+    @staticmethod
+    def of(examples: Examples) -> "Shelf":
+        rows = np.arange(len(examples), dtype=np.int64)
+        return Shelf(examples.inputs.take, rows, examples.label, examples.group)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def sample(self, limit: int, seed: Sequence[int] = (0,)) -> Examples:
+        """All the examples if they fit in `limit`, else that many, shared evenly among classes."""
+        chosen = np.arange(len(self))
+        if len(self) > limit:
+            rng = np.random.default_rng(seed)
+            turn = np.empty(len(self), np.int64)
+            for label in np.unique(self.label):
+                members = np.flatnonzero(self.label == label)
+                run = min(_RUN_PATTERNS, 1 + len(members) // limit)
+                runs = np.arange(len(members)) // run
+                turn[members] = rng.permutation(runs[-1] + 1)[runs] * run
+            chosen = np.sort(np.argsort(turn, kind="stable")[:limit])
+        return Examples(self.read(self.rows[chosen]), self.label[chosen], self.group[chosen])
+
+
+@dataclass(frozen=True)
+class Data:
+    """What a training run learns from. Beyond `pool_patterns`, each epoch reads a fresh pool."""
+
+    training: Shelf
+    validation: Examples
+    pool_patterns: int = POOL_PATTERNS
+
+    @staticmethod
+    def of(training: Examples, validation: Examples) -> "Data":
+        return Data(Shelf.of(training), validation)
+
+    @staticmethod
+    def read(training: Shelf, validation: Shelf, pool_patterns: int = POOL_PATTERNS) -> "Data":
+        """Read whatever fits in memory now, so that workers need no access to the store."""
+        if len(training) <= pool_patterns:
+            training = Shelf.of(training.sample(pool_patterns))
+        return Data(training, validation.sample(VALIDATION_PATTERNS), pool_patterns)
+
+    @property
+    def streams(self) -> bool:
+        return len(self.training) > self.pool_patterns

@@ -1,0 +1,127 @@
+"""The convolutional stage, computed only where a binary image has something in it.
+
+After the first convolution and pooling, a cell depends on a 4 x 4 patch of bits, and a batch holds
+few distinct patches. After the second, it depends on a 4 x 4 window of those cells, and most
+windows are blank. So each distinct patch and each busy window is computed once, and batch
+normalisation weights it by how often it occurs. Outputs and gradients are those of `layers`.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, max_pool2d, pad, relu
+
+from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
+
+_BITS = 16
+# oneDNN compiles a kernel for each new shape, so row counts are rounded up to a multiple of this.
+_ROUND_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A batch of n images as u distinct patches and m windows."""
+
+    bits: Tensor  # (u, 16): 0 or 1
+    inside: Tensor  # (u, 16): 0 where the patch hangs over the image's edge
+    patch_counts: Tensor  # (u,)
+    windows: Tensor  # (m, 16): the patch of each cell; u beyond the edge
+    window_counts: Tensor  # (m,)
+    outputs: Tensor  # (n, 625): the window of each output cell
+    ones: Tensor  # (2,): how many pixels are 0, and how many 1
+
+
+def lay_out(images: Tensor) -> Layout:
+    device, side = images.device, images.shape[1] // 2
+    # A blank image goes first. Its windows stand in for the blank windows of all the others.
+    bits = _pack(pad(images, (0, 0, 0, 0, 1, 0)))
+    edge = torch.zeros(side, dtype=torch.int32, device=device)
+    edge[0], edge[-1] = 1, 2
+    codes = bits | (edge[:, None] << _BITS) | (edge << _BITS + 2)
+    counts = torch.bincount(codes.flatten())
+    distinct = _rounded(counts.nonzero()[:, 0])
+    cells = ((counts > 0).cumsum(0) - 1)[codes]
+
+    busy = _pack(bits != 0) != 0
+    busy[0] = True
+    image, row, column = _rounded(busy.nonzero()).unbind(1)
+    windows = pad(cells, (1, 1, 1, 1), value=len(distinct)).unfold(1, 4, 2).unfold(2, 4, 2)
+    position = busy.flatten().cumsum(0).view(len(busy), -1) - 1
+    outputs = torch.where(busy.flatten(1), position, position[0])[1:]
+
+    place = torch.arange(_BITS, device=device)
+    outside = torch.stack([place // 4 == 0, place // 4 == 3, place % 4 == 0, place % 4 == 3])
+    edges = (distinct[:, None] >> _BITS + place[:4]) & 1
+    ones = images.count_nonzero()
+    return Layout(
+        bits=((distinct[:, None] >> place) & 1).float(),
+        inside=(~(edges.bool()[:, :, None] & outside).any(dim=1)).float(),
+        patch_counts=torch.bincount(cells[1:].flatten(), minlength=len(distinct)).float(),
+        windows=windows[image, row, column].flatten(1),
+        window_counts=torch.bincount(outputs.flatten(), minlength=len(image)).float(),
+        outputs=outputs,
+        ones=torch.stack([images.numel() - ones, ones]).float(),
+    )
+
+
+def features(stage: ConvolutionalStage, layout: Layout) -> Tensor:
+    """What `stage(images)` gives, for `layout = lay_out(images)`."""
+    device = layout.bits.device
+    low = torch.is_autocast_enabled(device.type)
+    dtype = torch.get_autocast_dtype(device.type) if low else torch.float32
+    with torch.autocast(device.type, enabled=False):
+        off, on = _normalise(stage.norm0, torch.arange(2.0, device=device)[:, None], layout.ones)
+        patches = layout.inside * off + layout.bits * (on - off)
+        x = _convolve_and_pool(stage.conv1, patches)
+        x = relu(_normalise(stage.norm1, x, layout.patch_counts))
+        windows = _rows(pad(x, (0, 0, 0, 1)).to(dtype), layout.windows)
+        x = _convolve_and_pool(stage.conv2, windows)
+        x = relu(_normalise(stage.norm2, x, layout.window_counts))
+        return _rows(x.to(dtype), layout.outputs)
+
+
+def _pack(bits: Tensor) -> Tensor:
+    """(n, s, s) bits to (n, s/2, s/2) numbers, each of the 4 x 4 bits that one pooling sees."""
+    side = bits.shape[1]
+    padded = pad(bits.to(torch.uint8), (1, 1, 1, 1))
+    rows = [padded[:, i : i + side : 2].int() << 4 * i for i in range(4)]
+    columns = rows[0] | rows[1] | rows[2] | rows[3]
+    parts = [columns[:, :, i : i + side : 2] << i for i in range(4)]
+    return parts[0] | parts[1] | parts[2] | parts[3]
+
+
+def _rounded(rows: Tensor) -> Tensor:
+    """Append copies of the first row, which nothing will refer to."""
+    return torch.cat([rows, rows[:1].expand(-len(rows) % _ROUND_ROWS, *rows.shape[1:])])
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]` with its last two axes joined. `gather` has much the fastest backward pass."""
+    return table.gather(0, index.reshape(-1, 1).expand(-1, FILTERS)).view(len(index), -1)
+
+
+def _convolve_and_pool(conv: nn.Conv2d, windows: Tensor) -> Tensor:
+    """(m, 4 * 4 * channels) windows to (m, 36), in fp32."""
+    assert conv.bias is not None
+    x = windows.view(len(windows), 4, 4, -1).permute(0, 3, 1, 2)
+    return max_pool2d(conv2d(x, conv.weight.to(x.dtype)), 2).flatten(1).float() + conv.bias
+
+
+def _normalise(norm: nn.BatchNorm2d, x: Tensor, counts: Tensor) -> Tensor:
+    """Batch normalisation of (m, channels), where row i stands for `counts[i]` equal rows."""
+    mean, variance = norm.running_mean, norm.running_var
+    assert mean is not None
+    assert variance is not None
+    if not norm.training:
+        centred = x - mean
+    else:
+        total = counts.sum()
+        batch_mean = (counts / total) @ x
+        centred = x - batch_mean
+        batch_variance = (counts / total) @ centred.square()
+        assert norm.momentum is not None
+        mean.lerp_(batch_mean.detach(), norm.momentum)
+        variance.lerp_(batch_variance.detach() * total / (total - 1), norm.momentum)
+        variance = batch_variance
+    return torch.addcmul(norm.bias, centred, norm.weight * torch.rsqrt(variance + norm.eps))

@@ -1,0 +1,85 @@
+"""Which recordings a model is fitted on, and which tell it when to stop."""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from prpd_batch.errors import UsageError
+from prpd_batch.pd.labels import NO_PD, sources_in
+
+# Validation aims at this share of each class, and at no more than so many of its recordings.
+VALIDATION_SHARE, VALIDATION_RECORDINGS = 0.15, 500
+# What it costs to leave a class out of validation, against missing that share by 1.
+_UNCOVERED_COST = 0.5
+
+_HOW_TO_LABEL = (
+    "Add a `labels` column to manifest.csv at the archive's root (such as corona, void, or none "
+    "for no PD) and ingest again, or use `prpd-batch label`."
+)
+
+
+@dataclass(frozen=True)
+class Split:
+    role: "pd.Series[str]"  # train or validation, for the recordings that are used
+    classes: tuple[str, ...]  # the sources in sorted order, then none
+    unvalidated: tuple[str, ...]  # classes of which validation holds nothing
+    leaky_groups: tuple[str, ...]  # groups that are used here and also hold test recordings
+
+
+def split_recordings(recordings: pd.DataFrame) -> Split:
+    """Split by the columns `labels`, `group` and `split`. No seed: models stay comparable."""
+    labels, group, asked = recordings["labels"], recordings["group"], recordings["split"]
+    if (labels == "").all():
+        raise UsageError(f"No recording has labels, so there is nothing to learn. {_HOW_TO_LABEL}")
+    single = labels.isin([text for text in labels.unique() if text and len(sources_in(text)) < 2])
+    allowed = single & (asked != "test")
+    in_test_group = group.isin(group[asked == "test"])
+    # A blank split follows its group into test, unless its class would have nothing left.
+    follows = in_test_group & (asked != "train")
+    used = allowed & (~follows | ~labels.isin(labels[allowed & ~follows]))
+
+    names = sorted(labels[used].unique())
+    if len(names) < 2:
+        found = f"only {names[0]}" if names else "none"
+        raise UsageError(
+            "Training needs single-source recordings of at least two classes (`none` is one) "
+            f"that are not marked split=test, and the store has {found}. {_HOW_TO_LABEL}"
+        )
+    validates = group[used].isin(_validation_groups(pd.crosstab(group[used], labels[used])))
+    classes = (*(name for name in names if name != NO_PD), NO_PD)
+    validated = set(labels[used][validates])
+    return Split(
+        role=validates.map({False: "train", True: "validation"}),
+        classes=classes,
+        unvalidated=tuple(name for name in classes if name not in validated),
+        leaky_groups=tuple(sorted(group[used & in_test_group].unique())),
+    )
+
+
+def _validation_groups(counts: pd.DataFrame) -> list[str]:
+    """Add the group that helps most until none helps. `counts` is groups by classes."""
+    # Ties go by a digest of the name, which favours neither the first assets nor the oldest days.
+    names = sorted(counts.index, key=lambda name: (zlib.crc32(name.encode()), name))
+    remaining = counts.loc[names].to_numpy()
+    total = remaining.sum(axis=0)
+    aim = np.minimum(VALIDATION_SHARE, VALIDATION_RECORDINGS / total)
+    held = np.zeros_like(total)
+    chosen: list[str] = []
+    while names:
+        options = np.vstack([held, held + remaining])  # the first is to stop
+        cost = np.abs(options / total - aim) + _UNCOVERED_COST * (options == 0)
+        cost[options == total] = np.inf  # every class keeps a group in training
+        best = int(cost.sum(axis=1).round(9).argmin())
+        if best == 0:
+            break
+        held, remaining = options[best], np.delete(remaining, best - 1, axis=0)
+        chosen.append(names.pop(best - 1))
+    return chosen
+
+
+def whole_windows(patterns: pd.DataFrame) -> "pd.Series[bool]":
+    """False for a window under half as long as its recording's longest: it shows too little."""
+    longest = patterns.groupby("recording")["duration_s"].transform("max")
+    return ~(patterns["duration_s"] < longest / 2)
