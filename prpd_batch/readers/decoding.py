@@ -1,9 +1,8 @@
 """Bytes to text, for the manifest and for recordings alike."""
 
-from charset_normalizer import from_bytes
 
+def decode(data: bytes) -> str:
+    """The text of a file in UTF-8, in UTF-16 with its mark, or as Western Windows saves it."""
+    from bs4 import UnicodeDammit
 
-def decode(data: bytes) -> str | None:
-    """The text in a file that Excel or an instrument saved, or None if it holds none."""
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    return None if match is None else str(match)
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""

@@ -1,6 +1,7 @@
 """The value in each of the manifest's columns. Failures are ValueErrors that give the way out."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -124,7 +125,7 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "unit": _one_of(*UNITS, **_UNIT_SPELLINGS),
     "group": str,
     "split": _one_of("train", "test", training="train", testing="test"),
-    "medium": str.lower,
+    "medium": lambda text: unicodedata.normalize("NFKC", text).lower(),  # SF₆ is sf6
     "phase_offset": _phase_offset_deg,
     "charge_scale": _scales,
     "timezone": parse_zone,

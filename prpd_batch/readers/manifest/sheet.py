@@ -58,8 +58,6 @@ def _header_index(rows: list[list[str]]) -> int | None:
 
 def _from_text(name: str, data: bytes) -> Table | None:
     text = decode(data)
-    if text is None:
-        raise UsageError(f"{name} is not in an encoding that can be read. Save it as CSV UTF-8.")
     top = list(islice(io.StringIO(text[:100_000], newline=None), _MAX_TITLE_ROWS))
     headers = []
     for delimiter in ",;\t|":
