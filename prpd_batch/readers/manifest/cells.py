@@ -1,7 +1,6 @@
 """The value in each of the manifest's columns. Failures are ValueErrors that give the way out."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -17,7 +16,7 @@ _SECONDS = {
     **dict.fromkeys(["h", "hour", "hours"], 3600.0),
     "ms": 1e-3,
 }
-_DEGREES = dict.fromkeys(["", "°", "º", "deg", "degree", "degrees"], 1.0)
+_DEGREES = dict.fromkeys(["", "°", "deg", "degree", "degrees"], 1.0)
 _UNIT_SPELLINGS = {
     **dict.fromkeys(["au", "a.u", "a. u.", "arb", "arb.", "arbitrary"], ARBITRARY),
     **dict.fromkeys(["volt", "volts"], "V"),
@@ -111,7 +110,7 @@ def _one_of(*names: str, **others: str) -> Callable[[str], str]:
 
     def parse(text: str) -> str:
         if text.lower() not in spellings:
-            raise ValueError(f"is not one of {', '.join(names)}.")
+            raise ValueError(f"is not one of {', '.join(names)}".rstrip(".") + ".")
         return spellings[text.lower()]
 
     return parse
@@ -125,7 +124,7 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "unit": _one_of(*UNITS, **_UNIT_SPELLINGS),
     "group": str,
     "split": _one_of("train", "test", training="train", testing="test"),
-    "medium": lambda text: unicodedata.normalize("NFKC", text).lower(),  # SF₆ is sf6
+    "medium": str.lower,
     "phase_offset": _phase_offset_deg,
     "charge_scale": _scales,
     "timezone": parse_zone,

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from prpd_batch.errors import UsageError
 from prpd_batch.readers.manifest import cells, times
@@ -97,14 +97,16 @@ def _data_lines(
             yield number, line
 
 
-def _tidy(text: str) -> str:
-    text = unicodedata.normalize("NFC", " ".join(text.replace("\u200b", "").split()))
+def _tidy(text: str, column: str = "") -> str:
+    # Names keep their spelling. Elsewhere a subscript or a full-width letter is the plain one.
+    form: Literal["NFC", "NFKC"] = "NFC" if column in {"asset", "channel", "group"} else "NFKC"
+    text = unicodedata.normalize(form, " ".join(re.sub("[\0\u200b]", "", text).split()))
     return "" if text.lower() in _EMPTY else text
 
 
 def _fill(name: str, rows: list[Row], column: str, texts: list[str]) -> None:
     """Parse each distinct text of a column once, and give every row its value."""
-    tidy = {text: _tidy(text) for text in dict.fromkeys(texts)}
+    tidy = {text: _tidy(text, column) for text in dict.fromkeys(texts)}
     parse = cells.PARSERS[column]
     if column == "time":
         parse = partial(times.parse_time, day_first=times.day_comes_first(tidy.values()))
