@@ -1,8 +1,7 @@
 """Units of magnitude. The store holds coulombs, volts or arbitrary units, with no prefix."""
 
-import math
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prpd_batch.errors import UsageError
 
@@ -33,6 +32,11 @@ def tidy(value: float) -> float:
     return float(f"{value:.12g}")
 
 
+def dbm_to_volts(dbm: Any) -> Any:
+    """The voltage that carries this power into 50 ohms, for a number or an array."""
+    return (50e-3 * 10 ** (dbm / 10)) ** 0.5
+
+
 def parse_scale(text: str, default_unit: str = "C") -> Scale:
     """Read `100pC`, `0.5 V` or a bare number, which is in `default_unit`."""
     units = {name.lower(): name for name in UNITS}
@@ -42,7 +46,7 @@ def parse_scale(text: str, default_unit: str = "C") -> Scale:
             raise ValueError(text)
         number, unit = float(match[1]), units[match[2] or default_unit.lower()]
         stored, factor = UNITS[unit]
-        value = math.sqrt(50e-3 * 10 ** (number / 10)) if unit == "dBm" else number * factor
+        value = dbm_to_volts(number) if unit == "dBm" else number * factor
         if not 1e-30 < value < 1e30:
             raise ValueError(text)
     except (ValueError, KeyError, OverflowError):

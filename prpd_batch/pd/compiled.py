@@ -1,0 +1,12 @@
+"""The one way in which array code is compiled."""
+
+from collections.abc import Callable
+from typing import cast
+
+import numba
+
+
+def compiled[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """Compile on first use, cache on disk, and release the GIL so that threads run in parallel."""
+    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+    return cast(Callable[P, T], jit(function))
