@@ -17,6 +17,7 @@ class File(NamedTuple):
     size: int
     mtime_ns: int
     version: str  # changes whenever the content may have
+    container: str = ""  # the path of the zip that holds it
 
 
 class Source(NamedTuple):

@@ -1,0 +1,18 @@
+"""The formats that ingest knows."""
+
+from collections.abc import Mapping
+
+from prpd_batch.readers import omicron
+from prpd_batch.readers.archive import is_hidden
+from prpd_batch.readers.protocol import File, Reader, Source
+
+READERS: dict[str, Reader] = {"omicron": omicron}
+
+
+def find_sources(files: Mapping[str, File]) -> list[Source]:
+    """The recordings among `files`, in order of path."""
+    visible = {path: file for path, file in files.items() if not is_hidden(path)}
+    sources = [
+        Source(name, found) for name, reader in READERS.items() for found in reader.find(visible)
+    ]
+    return sorted(sources, key=lambda source: source.path)

@@ -1,0 +1,36 @@
+"""Files that are nothing but fixed-size records."""
+
+from io import BufferedIOBase
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prpd_batch.errors import RejectedError
+from prpd_batch.readers.protocol import File
+
+
+def name_of(file: File) -> str:
+    return file.path.rpartition("/")[2]
+
+
+def kind_of(file: File) -> str:
+    return file.path.rpartition(".")[2].upper()
+
+
+def partial_record(file: File) -> RejectedError:
+    return RejectedError(
+        "partial_record", f"{name_of(file)} ends in the middle of a record. Is the copy finished?"
+    )
+
+
+def record_count(file: File, dtype: np.dtype[Any]) -> int:
+    if file.size % dtype.itemsize:
+        raise partial_record(file)
+    return file.size // dtype.itemsize
+
+
+def fill[A: NDArray[Any]](file: BufferedIOBase, array: A) -> A:
+    if file.readinto(array.view(np.uint8).data) != array.nbytes:
+        raise RejectedError("changing", "it shrank while it was read. The next run will retry it.")
+    return array
