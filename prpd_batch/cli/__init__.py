@@ -24,8 +24,9 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("prpd_batch").setLevel(logging.INFO)
+    log = logging.getLogger("prpd_batch")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
     # A scheduler's SIGTERM gets the clean shutdown that Ctrl-C gets.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

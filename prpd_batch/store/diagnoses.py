@@ -1,6 +1,6 @@
 """The `diagnoses/<model id>` groups. Row n is the verdict on recording n, once it is scored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ from prpd_batch.store.models import read_card
 from prpd_batch.store.recordings import rows_in_state
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import TEXT, TIME, Column, Table
+
+type Rows = tuple[NDArray[np.int64], Mapping[str, ArrayLike]]
 
 
 def diagnosis_tables(model_id: str, classes: Sequence[str]) -> tuple[Table, Table]:
@@ -30,6 +32,14 @@ def diagnosis_tables(model_id: str, classes: Sequence[str]) -> tuple[Table, Tabl
         Table(f"diagnoses/{model_id}", "diagnosis", by_recording),
         Table(f"diagnoses/{model_id}/by_pattern", "scored_pattern", by_pattern),
     )
+
+
+def write_diagnoses(
+    snapshot: Snapshot, model_id: str, by_recording: Rows, by_pattern: Rows
+) -> None:
+    tables = diagnosis_tables(model_id, read_card(snapshot, model_id)["classes"])
+    for table, (rows, values) in zip(tables, (by_recording, by_pattern), strict=True):
+        table.write(snapshot, rows, values)
 
 
 def scored_rows(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:

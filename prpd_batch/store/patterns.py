@@ -1,16 +1,19 @@
 """The `patterns` group: counts, the small model inputs, and where each pattern came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from prpd_batch.errors import PrpdError
 from prpd_batch.pd.inputs import (
     BINARY_SIZE,
     CHARGE_BINS,
     LOG_PHASE_BINS,
     LOG_ROWS,
     PHASE_BINS,
+    PREPROCESSING,
     Inputs,
 )
 from prpd_batch.store.images import Images
@@ -58,6 +61,17 @@ IMAGES = {
         ),
     ]
 }
+
+
+def require_same_preprocessing(snapshot: Snapshot, card: Mapping[str, Any] | None = None) -> None:
+    """Refuse a model, or by default this program, whose images are not made as the store's are."""
+    stored = snapshot.attrs("")["preprocessing"]
+    used = card["preprocessing"] if card else PREPROCESSING
+    if used != stored:
+        who, remedy = (card["id"], "Train again") if card else ("This program", "Use a new store")
+        raise PrpdError(
+            f"{who} has the preprocessing {used!r}, but the store has {stored!r}. {remedy}."
+        )
 
 
 def pattern_rows(snapshot: Snapshot, recordings: ArrayLike) -> NDArray[np.int64]:

@@ -28,7 +28,8 @@ QUANTITIES = {
 KEYS = {
     "path_key": Column("uint64", "digest of archive and path"),
     "hash_key": Column("uint64", "first half of hash"),
-    "file_key": Column("uint64", "digest of the files' versions and of how they are read"),
+    "file_key": Column("uint64", "digest of the files' sizes and versions"),
+    "reading_key": Column("uint64", "digest of the manifest's instructions for reading"),
     "entry_key": Column("uint64", "digest of the manifest's description"),
     "scales_key": Column("uint64", "digest of the charge scales asked of ingest"),
 }

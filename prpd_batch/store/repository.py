@@ -1,6 +1,7 @@
 """Opening the store, and changing it in whole commits."""
 
 import os
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,6 +42,17 @@ class Store:
             if self.read().group("") is None:
                 self.write("Create the store", _lay_out)
             self._check_version()
+
+    @classmethod
+    def require_shared(cls, location: str, snapshot: Snapshot) -> None:
+        """On a worker: fail unless `location` is the store that `snapshot` came from."""
+        try:
+            cls(location).repository.lookup_snapshot(snapshot.base)
+        except (UsageError, icechunk.SnapshotNotFoundError):
+            raise PrpdError(
+                f"The worker on {socket.gethostname()} does not see the store at {location}. "
+                "Put the store where every worker has it under the same path, or on S3."
+            ) from None
 
     def read(self) -> Snapshot:
         """The latest commit. Later ones do not change what it shows."""

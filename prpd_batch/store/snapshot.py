@@ -14,8 +14,9 @@ type Variable = tuple[tuple[str, ...], NDArray[Any]]
 class Snapshot:
     """The whole store at one commit. It can be pickled to a worker."""
 
-    def __init__(self, session: icechunk.Session) -> None:
+    def __init__(self, session: icechunk.Session, base: str | None = None) -> None:
         self.session = session
+        self.base = base or session.snapshot_id  # the commit that it started from
 
     def group(self, path: str) -> zarr.Group | None:
         try:
@@ -66,7 +67,7 @@ class Snapshot:
 
     def fork(self) -> "Snapshot":
         """A copy for a worker to write whole chunks into, which `merge` takes back."""
-        return Snapshot(self.session.fork())
+        return Snapshot(self.session.fork(), self.base)
 
     def merge(self, forks: list["Snapshot"]) -> None:
         self.session.merge(*(fork.session for fork in forks))  # type: ignore[arg-type]

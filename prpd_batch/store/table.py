@@ -24,6 +24,13 @@ class Column:
     units: str = ""
     across: tuple[str, int] | None = None  # the name and length of a second dimension
 
+    @property
+    def blank(self) -> Any:
+        """What a cell that was never written holds."""
+        if isinstance(self.dtype, tuple):
+            return self.dtype[0]
+        return "" if self.dtype == TEXT else np.nan if self.dtype.startswith("float") else 0
+
     def attrs(self) -> dict[str, Any]:
         attrs: dict[str, Any] = {"long_name": self.description}
         if self.units:
@@ -51,10 +58,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """A table's schema. Rows keep their number for ever; a table never written is empty.
-
-    A cell never written holds NaN, 0, empty text or the column's first word.
-    """
+    """A table's schema. Rows keep their number for ever; a table never written is empty."""
 
     path: str
     dimension: str

@@ -1,0 +1,94 @@
+"""Write a table of the store to CSV or Parquet."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from prpd_batch.catalog import Location, store_location
+from prpd_batch.errors import UsageError
+from prpd_batch.store.diagnoses import read_diagnoses
+from prpd_batch.store.models import read_card, resolve_model
+from prpd_batch.store.recordings import QUANTITIES, read_recordings
+from prpd_batch.store.repository import Store
+from prpd_batch.store.snapshot import Snapshot
+
+_log = logging.getLogger(__name__)
+
+_IDENTITY = ["path", "asset", "channel", "time"]
+
+
+@dataclass(frozen=True)
+class Exported:
+    table: str
+    file: str
+    rows: int
+    simulated: bool  # the data or the model
+
+    def summary(self) -> str:
+        origin = " (from simulated data)" if self.simulated else ""
+        return f"Wrote {self.rows:,} rows of {self.table}{origin} to {self.file}"
+
+
+def export(
+    table: str, file: Location, *, model: str | None = None, store: Location | None = None
+) -> Exported:
+    """Write `diagnoses` or `quantities`, one row a recording, to a .csv or .parquet file."""
+    path = Path(file)
+    if table not in _TABLES:
+        raise UsageError(f"There is no table {table!r}. Choose from {', '.join(_TABLES)}.")
+    if path.suffix.lower() not in _WRITERS:
+        raise UsageError(f"{path} must end in .csv or .parquet.")
+    frame = _TABLES[table](Store(store_location(store)).read(), model)
+    for name in frame.select_dtypes("datetime"):
+        frame[name] = frame[name].dt.tz_localize("UTC")
+    # Written beside the target and renamed, so that a failure leaves an earlier export whole.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        draft = Path(folder, path.name)
+        _WRITERS[path.suffix.lower()](frame, draft)
+        draft.replace(path)
+    simulated = frame.filter(regex="^(model_)?origin$").eq("simulated").any(axis=None)
+    return Exported(table, str(path), len(frame), bool(simulated))
+
+
+def _diagnoses(snapshot: Snapshot, model: str | None) -> pd.DataFrame:
+    model_id = resolve_model(snapshot, model)
+    simulated = read_card(snapshot, model_id)["simulated"]
+    recordings = read_recordings(snapshot, [*_IDENTITY, "origin"])
+    diagnoses = read_diagnoses(snapshot, model_id).drop(columns="scored")
+    frame = recordings[_IDENTITY].assign(model=model_id).join(diagnoses, how="inner")
+    frame["origin"] = recordings.origin
+    frame["model_origin"] = "simulated" if simulated else "measured"
+    if simulated and model is None:
+        frame = frame[frame.origin == "simulated"]
+    if missing := len(recordings) - len(frame):
+        _log.warning(
+            "%d recordings are left out, as they have no diagnosis by %s. "
+            "Run `prpd-batch score --model %s`, and name the model here too.",
+            *(missing, model_id, model_id),
+        )
+    return frame
+
+
+def _quantities(snapshot: Snapshot, _model: str | None) -> pd.DataFrame:
+    return read_recordings(snapshot, [*_IDENTITY, "unit", "duration_s", *QUANTITIES, "origin"])
+
+
+def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+    # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
+    text = frame.select_dtypes("str")
+    guarded = {
+        name: text[name].str.replace(r"^(\s*[=+@-]|[\t\r])", r"'\1", regex=True) for name in text
+    }
+    frame.assign(**guarded).to_csv(path, index=False, lineterminator="\r\n")
+
+
+def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+    frame.to_parquet(path, index=False)
+
+
+_TABLES = {"diagnoses": _diagnoses, "quantities": _quantities}
+_WRITERS = {".csv": _write_csv, ".parquet": _write_parquet}
