@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from prpd_batch.pd import metrics
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy, Coverage, ScaleScores, Subset
@@ -46,15 +45,20 @@ def held_out(snapshot: Snapshot, model_id: str) -> pd.DataFrame:
     return labelled.assign(subset=subset)[~fitted]
 
 
-def measure_accuracy(snapshot: Snapshot, model_id: str, among: ArrayLike | None = None) -> Accuracy:
-    """Accuracy on the held-out recordings that are scored; only on the rows `among`, if given."""
+def measure_accuracy(
+    snapshot: Snapshot, model_id: str, among: "pd.Series[str] | None" = None
+) -> Accuracy:
+    """Accuracy on the held-out recordings that are scored.
+
+    `among` narrows them to the rows in its index, and gives the subset that each counts in.
+    """
     card = read_card(snapshot, model_id)
     diagnoses = read_diagnoses(snapshot, model_id)
     judged = held_out(snapshot, model_id).join(
         diagnoses.rename(columns={"labels": "named"}), how="inner"
     )
     if among is not None:
-        judged = judged[np.isin(judged.index, among)]
+        judged = judged.assign(subset=among.reindex(judged.index))
 
     # A source that the model never learnt is a class that it always misses.
     sources = {name for text in judged["labels"].unique() for name in sources_in(text)}

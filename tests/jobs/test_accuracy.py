@@ -59,7 +59,8 @@ def test_only_labelled_recordings_that_were_not_fitted_on_count(store):
     sizes = {name: subset.recordings for name, subset in accuracy.subsets.items()}
     assert sizes == {"test": 6, "validation": 1, "fitted_group": 1}
     assert (accuracy.coverage.labelled, accuracy.coverage.scored) == (10, 10)
-    assert measure_accuracy(store.read(), MODEL, among=[0, 7]).subsets["test"].recordings == 1
+    narrowed = measure_accuracy(store.read(), MODEL, among=pd.Series("validation", [0, 7])).subsets
+    assert {name: subset.recordings for name, subset in narrowed.items()} == {"validation": 1}
 
 
 def test_a_healthy_recording_is_right_only_with_a_healthy_status(store):

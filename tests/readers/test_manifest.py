@@ -239,6 +239,7 @@ def test_several_scales(text):
         ("path,duration\nbay3,-1", "not the length"),
         ("asset,labels\nbay3,void", "column named path"),
         ("", "column named path"),
+        pytest.param(workbook([["path", "unit"], ["bay3", "#REF!"]]), "unit '#REF!'", id="error"),
         (b"PK\x03\x04 cut short", "workbook"),
     ],
 )

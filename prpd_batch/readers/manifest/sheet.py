@@ -115,7 +115,8 @@ def _visible_sheets(data: bytes) -> Iterator[tuple[str, list[list[str]]]]:
         if about.visible != SheetVisibleEnum.Visible:
             continue
         sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
-        rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        rows = [list(map(_as_text, row)) for row in cells]
         # A cell merged down over several rows speaks for each of them.
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
             for row in rows[top + 1 : bottom + 1]:
