@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-import dask
+from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
 from dask.system import CPU_COUNT
 
@@ -40,13 +40,13 @@ class Pool:
         """Run tasks and leave their results with the workers, for later tasks to use."""
         if self._client:
             return list(self._client.persist(list(tasks)))
-        return list(dask.persist(*tasks, scheduler="threads", num_workers=self._threads))
+        return list(persist(*tasks, scheduler="threads", num_workers=self._threads))
 
     def run(self, tasks: Sequence[Task]) -> list[Any]:
         """Run tasks and bring their results here."""
         if self._client:
             return _gather(self._client, tasks)
-        return list(dask.compute(*tasks, scheduler="threads", num_workers=self._threads))
+        return list(compute(*tasks, scheduler="threads", num_workers=self._threads))
 
 
 @contextmanager

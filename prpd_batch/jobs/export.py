@@ -79,7 +79,7 @@ def _quantities(snapshot: Snapshot, _model: str | None) -> pd.DataFrame:
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:
     # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
-    text = frame.select_dtypes("str")
+    text: pd.DataFrame = frame.select_dtypes("str")
     guarded = {
         name: text[name].str.replace(r"^(\s*[=+@-]|[\t\r])", r"'\1", regex=True) for name in text
     }

@@ -67,6 +67,7 @@ def tally_pulses(
     size, seconds = np.empty(_STRIP, np.float32), np.empty(_STRIP, np.float64)
     scaled = np.empty(_STRIP, np.float32)
     cell, tick = np.empty(_STRIP, np.uint32), np.empty(_STRIP, np.uint32)
+    sums, squares, end = np.zeros(_STRIP), np.zeros(_STRIP), len(phase)
     limit = np.float32(MAX_MAGNITUDE / max(factor, 1.0))
     for first in range(0, len(phase), _STRIP):
         strip, turns = records[first : first + _STRIP], phase[first : first + _STRIP]
@@ -81,10 +82,16 @@ def tally_pulses(
             tick[i] = np.int32(min(max((seconds[i] - start_s) * (1 / TICK_S), 0), len(peaks) - 1))
         _locate_level(scaled, turns[:taken], shift, cell)
         _count(cell[:taken], levels.reshape(-1))
-        _add_totals(scaled[:taken], tick, peaks, totals)
+        _note_peaks(scaled[:taken], tick, peaks, totals)
+        for i in range(taken):
+            sums[i] += np.float64(scaled[i])
+            squares[i] += np.float64(scaled[i]) ** 2
         if taken < len(turns):
-            return first + taken
-    return len(phase)
+            end = first + taken
+            break
+    totals[0] += sums.sum()
+    totals[1] += squares.sum()
+    return end
 
 
 # Each step below is a loop of its own, without branches, so that it compiles to vector code.
@@ -120,7 +127,7 @@ def _locate_linear(
         column = np.int32((turns[i] + shift) * PHASE_BINS)
         column = column - PHASE_BINS if column >= PHASE_BINS else column
         row = CHARGE_BINS if size[i] > scale else min(size[i] * rows_per_unit, CHARGE_BINS - 1)
-        cell[i] = np.int32(row) * PHASE_BINS + min(column, PHASE_BINS - 1)
+        cell[i] = np.int32(row) * PHASE_BINS + np.minimum(column, PHASE_BINS - 1)
 
 
 @compiled
@@ -133,7 +140,7 @@ def _locate_level(
         m = np.float32(bits[i] & 0x7FFFFF) * np.float32(2.0**-23)
         bow = m * (np.float32(1) - m) * (np.float32(0.4228) - np.float32(0.1563) * m)
         octaves = (bits[i] + np.int32(bow * np.float32(2.0**23))) - ((127 + LOWEST_OCTAVE) << 23)
-        level = min(max(np.int32(octaves) * LEVELS_PER_OCTAVE >> 23, 0), LEVELS - 1)
+        level = np.minimum(np.maximum(np.int32(octaves) * LEVELS_PER_OCTAVE >> 23, 0), LEVELS - 1)
         column = np.int32((turns[i] + shift) * LOG_PHASE_BINS) & (LOG_PHASE_BINS - 1)
         cell[i] = level * LOG_PHASE_BINS + column
 
@@ -145,7 +152,7 @@ def _count(cell: NDArray[np.uint32], image: NDArray[np.uint32]) -> None:
 
 
 @compiled
-def _add_totals(
+def _note_peaks(
     scaled: NDArray[np.float32],
     tick: NDArray[np.uint32],
     peaks: NDArray[np.float32],
@@ -153,14 +160,10 @@ def _add_totals(
 ) -> None:
     # Positive floats order as their bits do, and integer maxima are the faster.
     bits, peak_bits = scaled.view(np.uint32), peaks.view(np.uint32)
-    total, squares, top, strip_ticks = 0.0, 0.0, np.uint32(0), np.uint32(0)
+    top, strip_ticks = np.uint32(0), np.uint32(0)
     for i in range(len(scaled)):
-        total += np.float64(scaled[i])
-        squares += np.float64(scaled[i]) ** 2
         top = max(top, bits[i])
         strip_ticks |= tick[i] ^ tick[0]
-    totals[0] += total
-    totals[1] += squares
     if strip_ticks:
         for i in range(len(scaled)):
             peak_bits[tick[i]] = max(peak_bits[tick[i]], bits[i])

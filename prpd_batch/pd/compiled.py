@@ -8,5 +8,5 @@ import numba
 
 def compiled[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Compile on first use, cache on disk, and release the GIL so that threads run in parallel."""
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+    jit = numba.njit(cache=True, nogil=True, error_model="numpy")
     return cast(Callable[P, T], jit(function))

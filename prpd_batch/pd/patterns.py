@@ -138,7 +138,7 @@ def bin_recording[T](
     scales: Sequence[float] = (),
     phase_offset_deg: float = 0.0,
     duration_s: float = math.nan,
-    keep: Callable[[Pattern], T] = lambda pattern: pattern,  # type: ignore[assignment]
+    keep: Callable[[Pattern], T] = lambda pattern: pattern,  # type: ignore[assignment, return-value]
 ) -> Binned[T]:
     """Bin one recording at `scales` (in its stored unit), or at scales chosen from its pulses.
 

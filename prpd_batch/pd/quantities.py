@@ -12,6 +12,7 @@ from prpd_batch.pd.inputs import LOG_PHASE_BINS
 
 _QM_RATE_HZ = 10
 _DECAY = math.exp(-TICK_S / 0.44)
+_MID_TICK = math.sqrt(_DECAY)
 _LAG = 1 - math.exp(-TICK_S / 0.3)
 _SETTLING_TICKS = 200
 _MIN_CLIPPED = 5
@@ -70,7 +71,7 @@ def run_meter(peaks: NDArray[np.float32], meter: NDArray[np.float64]) -> None:
     held, first, second, highest = meter[0], meter[1], meter[2], meter[3]
     for peak in peaks:
         held = max(held * _DECAY, peak)
-        first += _LAG * (held - first)
+        first += _LAG * (held * _MID_TICK - first)
         second += _LAG * (first - second)
         highest = max(highest, second)
     meter[0], meter[1], meter[2], meter[3] = held, first, second, highest

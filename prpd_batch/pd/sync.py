@@ -31,8 +31,8 @@ def mains_lock(seconds: NDArray[np.float64]) -> str:
     length = _SEGMENT_S * _SAMPLE_HZ
     sample = ((seconds - seconds.min()) * _SAMPLE_HZ).astype(np.int64)
     sample = sample[sample < length * _SEGMENTS]
-    trains = np.bincount(sample, minlength=(sample.max() // length + 1) * length)
-    trains = trains.reshape(-1, length)
+    segments = sample.max() // length + 1
+    trains = np.bincount(sample, minlength=segments * length).reshape(segments, length)
     power = (abs(np.fft.rfft(trains, 2 * length)[:, _NEAR_MAINS]) ** 2).sum(axis=0)
     # Bursts raise the power at every frequency alike, so only the excess over the median counts.
     background = np.median(power)

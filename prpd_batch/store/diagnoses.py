@@ -49,7 +49,7 @@ def scored_rows(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:
         return np.empty(0, np.int64)
     status, stored = table.array(snapshot, "status"), rows_in_state(snapshot, "stored")
     stored = stored[stored < len(status)]
-    return stored[status[stored] != 0]
+    return stored[np.flatnonzero(status[stored])]
 
 
 def read_diagnoses(

@@ -3,7 +3,7 @@
 A pandas MultiIndex would refuse lists of assets and slices of time.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,15 +18,20 @@ from prpd_batch.pd.units import parse_scale
 class FilterIndex(xr.Index):
     """`sel` keeps the rows that match every label, in their order, and keeps the dimension."""
 
-    def __init__(self, variables: Mapping[Any, xr.Variable]) -> None:
+    def __init__(self, variables: Mapping[Any, Any]) -> None:
         self._variables = dict(variables)
         self._dimension = next(iter(variables.values())).dims[0]
 
     @classmethod
-    def from_variables(cls, variables: Mapping[Any, xr.Variable], *, options: Any) -> Self:
+    def from_variables(cls, variables: Mapping[Any, Any], *, options: Any) -> Self:
         return cls(variables)
 
-    def create_variables(self, variables: Any = None) -> dict[Hashable, xr.Variable]:
+    @classmethod
+    def concat(cls, indexes: Sequence[Self], dim: Hashable, positions: Any = None) -> Self:
+        parts = [index._variables for index in indexes]
+        return cls({n: xr.Variable.concat([p[n] for p in parts], dim, positions) for n in parts[0]})
+
+    def create_variables(self, variables: Any = None) -> dict[Hashable, Any]:
         return dict(self._variables)
 
     def isel(self, indexers: Mapping[Any, Any]) -> Self | None:
@@ -41,7 +46,7 @@ class FilterIndex(xr.Index):
     def sel(self, labels: dict[Any, Any], method: Any = None, tolerance: Any = None) -> Any:
         if method is not None:
             raise ValueError("Select by exact labels, lists or slices, without `method`.")
-        masks = [_matches(name, self._variables[name].values, l) for name, l in labels.items()]  # noqa: E741
+        masks = [_matches(name, self._variables[name].values, labels[name]) for name in labels]
         return IndexSelResult({self._dimension: np.flatnonzero(np.logical_and.reduce(masks))})
 
 

@@ -89,7 +89,7 @@ class Table:
         return pd.DataFrame(data, index=pd.Index(numbers, name=self.dimension), copy=False)
 
     def append(self, snapshot: Snapshot, values: Mapping[str, Any] | pd.DataFrame) -> None:
-        count = len(values[next(iter(values))])
+        count = len(values[str(next(iter(values)))])
         self.write(snapshot, self.length(snapshot) + np.arange(count), values)
 
     def write(

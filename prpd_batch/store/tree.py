@@ -51,7 +51,7 @@ class Tree:
 
     def _open(self, path: str) -> xr.Dataset:
         dataset = xr.open_dataset(
-            self._snapshot.session.store,  # type: ignore[arg-type]
+            self._snapshot.session.store,
             engine=xr.backends.ZarrBackendEntrypoint,
             group=path or None,
             consolidated=False,
@@ -111,5 +111,5 @@ def _rows(dataset: xr.Dataset, dimension: str, rows: NDArray[np.int64]) -> xr.Da
     return dataset.assign_coords({dimension: rows})
 
 
-def _selectable(dataset: xr.Dataset, coords: Mapping[str, xr.Variable]) -> xr.Dataset:
+def _selectable(dataset: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
     return dataset.assign_coords(xr.Coordinates.from_xindex(FilterIndex(coords)))

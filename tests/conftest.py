@@ -1,0 +1,47 @@
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import prpd_batch
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_checkout(tmp_path, monkeypatch):
+    """So that no test finds the checkout's catalog.yaml or leaves a store beside it."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def archive(tmp_path):
+    return tmp_path / "archive"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory):
+    root = tmp_path_factory.mktemp("trained")
+    prpd_batch.simulate(root / "archive", size=0.25)
+    prpd_batch.ingest(root / "archive", store=root / "store")
+    prpd_batch.train(["superposed"], effort=0.02, store=root / "store")
+    return root
+
+
+@pytest.fixture
+def trained(trained_once, tmp_path):
+    """A store of simulated recordings with a briefly fitted model, which a test may change."""
+    return shutil.copytree(trained_once / "store", tmp_path / "trained")
