@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from prpd_batch.readers import omicron
+from prpd_batch.readers import arrays, omicron, text
 from prpd_batch.readers.archive import is_hidden
 from prpd_batch.readers.protocol import File, Reader, Source
 
-READERS: dict[str, Reader] = {"omicron": omicron}
+READERS: dict[str, Reader] = {"omicron": omicron, "text": text, "arrays": arrays}
 
 
 def find_sources(files: Mapping[str, File]) -> list[Source]:

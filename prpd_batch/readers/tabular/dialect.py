@@ -1,0 +1,159 @@
+"""How a text file writes its table: separator, decimal mark, header, and where the data starts."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from prpd_batch.errors import RejectedError
+from prpd_batch.readers.tabular.layout import is_unit, meaning_of
+from prpd_batch.readers.tabular.table import MIN_BINS, check_width, unrecognised
+
+SPACES = " "
+_DELIMITERS = ("\t", ";", "|", ",", SPACES)
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 200_000, 300
+_FOOTER_CHARACTERS = 200
+_SIGN, _EXPONENT = "[-+\N{MINUS SIGN}]?", "(?:[eE][-+]?\\d+)?"
+_PLAIN = {mark: rf"{_SIGN}(?:\d+(?:[{mark}]\d+)?|[{mark}]\d+){_EXPONENT}" for mark in ".,"}
+_GAPS = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+# By decimal mark: numbers whose thousands are set off, as 1,234.5 and 1.234,5.
+GROUPED = {
+    mark: rf"{_SIGN}[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+(?:[{mark}]\d+)?"
+    for mark, other in (".,", ",.")
+}
+_NUMBER = {
+    mark: re.compile(rf"{_PLAIN[mark]}|{GROUPED[mark]}|{_SIGN}(?:\d+\.|(?i:nan|inf|infinity))")
+    for mark in ".,"
+}
+COMMENT = re.compile(r"^#(?!N/A|[A-Z/0]+[!?])[^\n]*", re.MULTILINE)  # but not Excel's #DIV/0!
+FAILED_NUMBER = re.compile(r"\d|^(?:n/?a|nan?|inf|null|none|[-+.?]?|#.*[!?]|#n/a)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    decimal: str
+    first_line: int  # of the data, from 0
+    names: list[str]  # one for each column; all empty if there is no header
+    numeric: frozenset[int]  # the columns that hold numbers
+
+
+def sniff(text: str) -> Dialect:
+    """From the top of `text`, whose lines end in a line feed alone."""
+    lines = text[:_SAMPLE_CHARACTERS].split("\n")[:_SAMPLE_LINES]
+    tail = [line[:1000] for line in lines if line.strip()][-30:]
+    delimiter = max(_DELIMITERS, key=lambda each: _share_of_numbers(tail, each))
+    rows = {n: cells for n, line in enumerate(lines) if any(cells := _split(line, delimiter))}
+    check_width(max(map(len, rows.values()), default=0))
+
+    found = {n: _numeric_cells(cells) for n, cells in rows.items()}
+    shapes = Counter(shape for shape in reversed(found.values()) if len(shape) > 1)
+    if not shapes:
+        return _without_data(lines)
+    numeric = shapes.most_common(1)[0][0]
+    first = _first_line(rows, found, numeric)
+    data = [n for n in rows if n >= first]
+    # A document may quote a table too, but then prose follows it and outweighs it.
+    words = sum(len(lines[n]) for n in data if not found[n])
+    if words > max(_FOOTER_CHARACTERS, sum(len(lines[n]) for n in data) / 2):
+        raise unrecognised("it is mostly prose")
+    if 2 * sum(len(found[n]) > 1 for n in data) <= len(data):
+        raise unrecognised("most of its lines are not rows of numbers")
+
+    above = [
+        _split(re.sub(r"^[#%]+ *", "", line), delimiter)
+        for line in lines[:first]
+        if re.search(r"\w|°", line)
+    ]
+    width = max(len(rows[n]) for n in data if found[n] == numeric)
+    written = {rows[n][at] for n in data for at in found[n]}
+    decimal = _decimal_mark(written, delimiter, are_counts=len(numeric) >= MIN_BINS)
+    return Dialect(delimiter, decimal, first, _names(above, numeric, width), numeric)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    if COMMENT.match(line):
+        return []
+    if delimiter == SPACES:
+        # A unit in brackets belongs to the heading before it.
+        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+(?: [(\[]\S*[)\]])?', line)]
+    cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _numeric_cells(cells: list[str]) -> frozenset[int]:
+    numbers = {c for c in set(cells) if _NUMBER["."].fullmatch(c) or _NUMBER[","].fullmatch(c)}
+    return frozenset(at for at, cell in enumerate(cells) if cell in numbers)
+
+
+def _share_of_numbers(lines: list[str], delimiter: str) -> float:
+    rows = [[cell for cell in _split(line, delimiter) if cell] for line in lines]
+    total = sum(found / len(row) for row in rows if (found := len(_numeric_cells(row))) > 1)
+    return total * 0.8 if delimiter == SPACES else total  # spaces stand inside cells too
+
+
+def _first_line(
+    rows: dict[int, list[str]], found: dict[int, frozenset[int]], numeric: frozenset[int]
+) -> int:
+    """Where the data starts. A damaged first row must not pass for a title, and so be lost."""
+    first = next(n for n in rows if found[n] >= numeric)
+    # Settings above the header can look like data.
+    header = next((n for n in rows if not found[n] and _is_header(rows[n])), -1)
+    if header > first and 2 * sum(found[n] >= numeric for n in rows if n > header) > len(rows):
+        first = next(n for n in rows if n > header and found[n] >= numeric)
+    for n in reversed([n for n in rows if n < first]):
+        others = [rows[n][at] for at in numeric - found[n] if at < len(rows[n])]
+        if 2 * len(found[n] & numeric) < len(numeric) or not all(map(FAILED_NUMBER.search, others)):
+            break
+        first = n
+    return first
+
+
+def _is_header(cells: list[str]) -> bool:
+    return {"phase", "magnitude"} <= {meaning_of(name).role for name in cells}
+
+
+def _without_data(lines: list[str]) -> Dialect:
+    """A header alone is a recording with no pulses."""
+    filled = [line for line in lines if line.strip() and not line.startswith("#")]
+    for delimiter in _DELIMITERS if len(filled) == 1 else ():
+        names = _split(filled[0], delimiter)
+        if _is_header(names) and len(names) < 6:
+            return Dialect(delimiter, ".", len(lines), names, frozenset(range(len(names))))
+    raise unrecognised("it holds no table of numbers")
+
+
+def _names(above: list[list[str]], numeric: frozenset[int], width: int) -> list[str]:
+    """The nearest line that heads every column of numbers, with a line of units below it."""
+    padded = [(cells + [""] * width)[:width] for cells in above if not any(cells[width:])]
+    units = [""] * width
+    if len(padded) > 1 and (
+        _is_header(padded[-2]) > _is_header(padded[-1])
+        or all(map(is_unit, filter(None, padded[-1])))
+    ):
+        units = padded.pop()
+    for cells in padded[-1:]:
+        # pandas and R leave the heading of their row numbers empty.
+        needed = numeric - {0} if len(numeric) > 2 else numeric
+        if all(cells[at] for at in needed) and not _numeric_cells(cells) & needed:
+            return [f"{cell} {unit}".strip() for cell, unit in zip(cells, units, strict=True)]
+        if len(needed) > 4 and needed <= _numeric_cells(cells):
+            return cells  # a matrix's axis, after a word in the corner
+    return units
+
+
+def _decimal_mark(cells: set[str], delimiter: str, *, are_counts: bool) -> str:
+    possible = [mark for mark in ".," if all(map(_NUMBER[mark].fullmatch, cells))]
+    if len(possible) == 1:
+        return possible[0]
+    if possible and are_counts:  # whole numbers, so any mark sets off thousands
+        return "," if any("." in cell for cell in cells) else "."
+    usual, other = ",." if delimiter == ";" else ".,"
+    doubtful = min((cell for cell in cells if other in cell), default=None)
+    if doubtful is None:
+        return usual
+    raise RejectedError(
+        "ambiguous_number",
+        f"it holds {doubtful}, where {other!r} could set off thousands or decimals. "
+        "Export it with one decimal mark and no separator of thousands.",
+    )

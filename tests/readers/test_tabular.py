@@ -1,0 +1,251 @@
+"""Pulse lists and matrices as instruments, researchers and spreadsheets write them."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.io import savemat
+from scipy.sparse import csc_array
+
+from prpd_batch.errors import RejectedError
+from prpd_batch.pd.patterns import bin_recording
+from prpd_batch.pd.units import Scale
+from prpd_batch.readers import arrays, text
+from prpd_batch.readers.protocol import Entry, File
+
+MEASURED = Path(__file__).parents[3] / "shared/real-data/text"
+ENTRY = Entry("bay", "", 0, "mtime", "UTC", "bay")
+MAGNITUDES, DEGREES = [-0.5, 1250.25, 3.0, 7.5], [270.5, 10.0, 360.0, 0.0]
+COUNTS = np.random.default_rng(0).poisson(1.5, (10, 12))
+
+
+def read(content, name="a.csv", **said):
+    data = content.encode() if isinstance(content, str) else content
+    reader = text if name.endswith(".csv") else arrays
+    file = File(name, len(data), 0, "")
+    return reader.read(lambda _: io.BytesIO(data), (file,), replace(ENTRY, **said))
+
+
+def listed(pulses):
+    blocks = list(pulses.blocks())
+    records = np.concatenate([block.records for block in blocks])
+    return records["magnitude"], np.concatenate([b.phase for b in blocks]) * 360, records["seconds"]
+
+
+def rebinned(pulses, shape=COUNTS.shape):
+    magnitude, degrees, _ = listed(pulses)
+    return np.histogram2d(magnitude, degrees, shape, [(0, pulses.full_scale), (0, 360)])[0]
+
+
+def lines(template, above="", below="", end="\n"):
+    rows = [
+        template.format(n=n, q=q, p=p)
+        for n, (q, p) in enumerate(zip(MAGNITUDES, DEGREES, strict=True))
+    ]
+    return above + end.join(rows) + end + below
+
+
+def csv(counts, **options):
+    return pd.DataFrame(counts).to_csv(**({"header": False, "index": False} | options))
+
+
+def saved(save, *arguments, **options):
+    save(buffer := io.BytesIO(), *arguments, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines("{q}\t{p}", end="\r\n"),
+        lines("{p},{q},", end="\r"),
+        lines("  {q:.6e}   {p}", "# charge phase\n"),
+        lines("{q};{p}", "Messung 7\n\nLadung;Phase [°]\n").replace(".", ",").encode("cp1252"),
+        lines('"{q:,}","{p}"', '"Amplitude","Phase"\n').encode("utf-8-sig"),
+        lines("{q}\t{p}", "Gain\t20\nq\tphi\npC\tdeg\n", "\nTotal\t4\n").encode("utf-16"),
+        lines("{n},{p},1.1,{q},ok", ",PhaseAngle,channel,q,note\n").replace("-", "\N{MINUS SIGN}"),
+        lines("{n},{q},{p}"),
+        lines("{q},{p}", "50,20\nq,phase\n"),
+        lines(",{q},{p}\n,,", ",,\n"),
+    ],
+)
+def test_a_pulse_list_reads_the_same_however_it_was_saved(content):
+    magnitude, degrees, _ = listed(read(content))
+    assert magnitude.tolist() == MAGNITUDES
+    assert degrees == pytest.approx(DEGREES)
+
+
+def test_headings_give_units_and_rows_are_put_in_order_of_time():
+    pulses = read("Time (ms),Phase (rad),Charge [nC]\n30,-1.5707963,2\n10,1.5707963,1\n")
+    magnitude, degrees, seconds = listed(pulses)
+    assert (pulses.unit, pulses.start_s, pulses.end_s) == ("nC", 0.01, 0.03)
+    assert (magnitude.tolist(), seconds.tolist()) == ([1, 2], [0.01, 0.03])
+    assert degrees == pytest.approx([90, 270])
+
+
+@pytest.mark.parametrize("day", ["", "2026-04-03T"])
+def test_times_of_day_become_seconds(day):
+    pulses = read(f"time,phase,q\n{day}10:00:00.25,20,1\n{day}10:00:02.75,30,2\n")
+    assert pulses.end_s - pulses.start_s == 2.5
+
+
+def test_layout_names_the_columns():
+    pulses = read("7,0.25,0.1,20\n7,0.75,0.2,30\n", layout="skip, phase_cycles, time, magnitude")
+    assert [part.tolist() for part in listed(pulses)] == [[20, 30], [90, 270], [0.1, 0.2]]
+
+
+def test_a_column_of_counts_repeats_its_rows():
+    assert listed(read("phase,amplitude,count\n10,1,2\n20,2,0\n30,3,1\n"))[0].tolist() == [1, 1, 3]
+
+
+def test_a_header_alone_is_a_recording_with_no_pulses():
+    assert list(read("time,phase,charge\n").blocks()) == []
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "layout"),
+    [
+        (csv(COUNTS).replace("\n", ",\r\n") + "\r\n", "a.csv", ""),
+        (csv(COUNTS, header=True), "a.csv", ""),
+        (csv(COUNTS, header=True, index=True, sep=";"), "a.csv", ""),
+        (csv(COUNTS, header=[f"V{n}" for n in range(12)], sep=" "), "a.csv", ""),
+        (
+            pd.DataFrame(np.roll(COUNTS, 6, 1), np.arange(10) * 5, range(-180, 180, 30))[::-1]
+            .rename_axis("pC")
+            .to_csv(),
+            "a.csv",
+            "",
+        ),
+        (csv(COUNTS.T), "a.csv", "phase,magnitude"),
+        (csv(COUNTS[::-1]), "a.csv", "descending"),
+        (saved(np.save, COUNTS[None].astype(">u2")), "a.npy", ""),
+        (saved(np.save, COUNTS[::-1].T), "a.npy", "transposed descending"),
+        (saved(savemat, {"H": csc_array(COUNTS * 1.0), "phi": np.arange(12)}), "a.mat", ""),
+        (saved(savemat, {"Raw": COUNTS, "other": COUNTS + 1}), "a.mat", "variable=raw"),
+    ],
+    ids=range(11),
+)
+def test_a_matrix_reads_the_same_however_it_was_saved(content, name, layout):
+    pulses = read(content, name, layout=layout, unit="mV")
+    assert (pulses.unit, pulses.full_scale) == ("a.u.", 1)
+    assert (rebinned(pulses) == COUNTS).all()
+
+
+def test_a_matrix_of_the_stores_size_comes_out_cell_for_cell():
+    counts = np.random.default_rng(1).poisson(2, (400, 500))
+    pulses = read(saved(np.save, counts), "a.npy", charge_scales=(Scale(3e-10, "C"),))
+    (pattern,) = bin_recording(pulses).patterns
+    assert pattern.charge_scale == 3e-10
+    assert (pattern.counts == counts).all()
+
+
+@settings(max_examples=20)
+@given(st.integers(8, 600), st.integers(8, 600), st.booleans())
+def test_resampling_keeps_the_total(rows, columns, bipolar):
+    counts = np.random.default_rng(rows).poisson(0.3, (rows, columns))
+    counts[-1, -1] = 40_000
+    pulses = read(saved(np.save, counts), "a.npy", layout="bipolar" * bipolar)
+    assert bin_recording(pulses).patterns[0].counts.sum() == counts.sum()
+
+
+def test_counts_are_spread_evenly_inside_their_cells():
+    fine = rebinned(read(csv(np.full((8, 8), 10_000))), (40, 40))
+    assert np.abs(fine / 400 - 1).max() < 0.06
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        "Measured on 3 May.\nPhase, magnitude and time are in the other files.\n1. Copy 2 files\n",
+        "2026-01-01 10:00:00 INFO started 4 workers in 2 s\n" * 5,
+        "path,asset,channel,time,model,status,labels,p_void,p_none\n"
+        "a.PD,bay,1.1,2026-01-01,joint-1,pd,void,0.9,0.1\n",
+        "day,temperature\n1,20.5\n2,21.5\n",
+        "Results\nq,phase\n1,20\n2,30\n3,40\n" + "And so the text goes on. " * 20 + "\n4,50\n",
+        bytes(range(256)) * 4,
+    ],
+    ids=["empty", "readme", "log", "export", "weather", "article", "binary"],
+)
+def test_other_files_are_unrecognised(content):
+    with pytest.raises(RejectedError) as refusal:
+        read(content)
+    assert refusal.value.reason == "unrecognised"
+
+
+def huge_npy():
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
+    return saved(np.lib.format.write_array_header_1_0, header)
+
+
+@pytest.mark.parametrize(
+    ("content", "said", "reason", "words"),
+    [
+        ("120,45\n30,350\n80,10\n", {}, "ambiguous_layout", "`layout`"),
+        ("-100,20\n-80,300\n-90,100\n", {}, "ambiguous_layout", "`layout`"),
+        ("0.1,1e-11\n20,3e-11\n59,2e-11\n", {}, "ambiguous_layout", "`layout`"),
+        ("0.1,350,1e-11\n0.2,20,3e-11\n", {}, "ambiguous_layout", "3 columns"),
+        ("phase,q\n0.25,5\n0.75,6\n", {}, "ambiguous_layout", "phase_cycles"),
+        ("x,y\n5,350\n6,20\n", {}, "ambiguous_layout", "`layout`"),
+        ("time,charge\n0.1,5\n0.2,6\n", {}, "no_phase", "`layout`"),
+        ("q\tphase\n1,250\t20\n30\t40\n", {}, "ambiguous_number", "1,250"),
+        ("q,phase\n1,20\nNaN,30\n2,40\n", {}, "not_finite", "row 3"),
+        ("#DIV/0!,20\n-1,350\n2,40\n", {}, "not_finite", "row 1"),
+        ("q,phase\n,20\n1,30\n2,40\n", {}, "not_finite", "row 2"),
+        ("q,phase\n1,20\n2,30\n3", {}, "not_finite", "row 4"),
+        ("q,phase\n1,20\n2,30\n3,5,40\n4,50\n", {}, "malformed", "row 4"),
+        ("q,phase,channel\n1,20,A\n2,30,B\n", {}, "several_channels", "channels"),
+        ("q_pC,phase\n1,20\n", {"unit": "mV"}, "unit_mismatch", "`unit`"),
+        ("q,phase\n1,20\n", {"layout": "phase,magnitude"}, "bad_layout", "headed"),
+        ("1,20\n", {"layout": "magnitude,fase"}, "bad_layout", "fase"),
+        (csv(COUNTS / 7), {}, "not_counts", "raw counts"),
+        (csv(COUNTS * 1e300), {}, "too_large", "pulses"),
+        (csv(np.zeros((5000, 8), int)), {}, "too_large", "rows"),
+        (csv(COUNTS)[:-9], {}, "not_finite", "row 10"),
+        (huge_npy(), {"name": "a.npy"}, "too_large", "limit"),
+        (saved(np.save, COUNTS)[:-5], {"name": "a.npy"}, "malformed", "copy"),
+        (saved(np.save, np.array([{}])), {"name": "a.npy"}, "unrecognised", "pickled"),
+        (
+            saved(savemat, {"a": COUNTS, "b": COUNTS}),
+            {"name": "a.mat"},
+            "ambiguous_layout",
+            "variable=",
+        ),
+    ],
+    ids=range(25),
+)
+def test_what_cannot_be_read_for_certain_is_rejected(content, said, reason, words):
+    with pytest.raises(RejectedError, match=words) as refusal:
+        read(content, **said)
+    assert refusal.value.reason == reason
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.sampled_from([*'019,,;\t \n\n"#.-e\0', "350", "phase", "q", "nan"]), max_size=40)
+)
+def test_any_text_is_read_or_rejected(pieces):
+    try:
+        blocks = list(read("".join(pieces)).blocks())
+    except RejectedError:
+        return
+    assert all(np.isfinite(block.phase).all() for block in blocks)
+
+
+@pytest.mark.skipif(not MEASURED.is_dir(), reason="the measured files are not here")
+@pytest.mark.parametrize(
+    ("name", "pulses"),
+    [
+        ("switchgear-pulses-1.csv", 1000),
+        ("switchgear-pulses-3.csv", 1050),
+        ("corona-matrix-1.csv", 3_390_159),
+    ],
+)
+def test_measured_files_need_only_their_unit(name, pulses):
+    binned = bin_recording(read((MEASURED / name).read_bytes(), unit="a.u."))
+    assert binned.patterns[-1].counts.sum() + binned.patterns[-1].above_scale == pulses
