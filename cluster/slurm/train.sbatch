@@ -1,0 +1,18 @@
+#!/bin/bash
+# Training on every GPU of the job, under a Ray cluster that lasts as long as it does. Submit it
+# from the site's folder, which every node must see.
+#SBATCH --job-name=prpd-batch-train
+#SBATCH --dependency=singleton
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=2
+#SBATCH --exclusive
+#SBATCH --time=02:00:00
+set -euo pipefail
+
+RAY_AUTH_TOKEN="$(openssl rand -hex 32)"
+export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+
+# symmetric-run starts Ray on every node, waits for all of them, and runs the command on the head.
+srun ray symmetric-run --address "${SLURMD_NODENAME}:6379" --min-nodes "$SLURM_JOB_NUM_NODES" -- \
+    prpd-batch train --address auto

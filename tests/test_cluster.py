@@ -1,0 +1,106 @@
+"""The files in cluster/, by their own validators, and their commands by the real parsers."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import typer
+import yaml
+
+from prpd_batch import __version__
+from prpd_batch.cli import app
+from prpd_batch.jobs.workflow import find_workflow
+
+ROOT = Path(__file__).parents[1]
+CLUSTER = ROOT / "cluster"
+SCRIPTS = sorted(CLUSTER.glob("slurm/*.sbatch"))
+CRONJOB, RAYJOB = (
+    yaml.safe_load((CLUSTER / "kubernetes" / name).read_text())
+    for name in ("nightly-cronjob.yaml", "train-rayjob.yaml")
+)
+RAY = RAYJOB["spec"]["rayClusterSpec"]
+PODS = [
+    CRONJOB["spec"]["jobTemplate"]["spec"]["template"]["spec"],
+    *(group["template"]["spec"] for group in (RAY["headGroupSpec"], *RAY["workerGroupSpecs"])),
+]
+
+
+def text_of(name):
+    return (CLUSTER / name).read_text()
+
+
+def calls(program, text):
+    """The arguments of each call of `program` in a script or a unit."""
+    code = re.sub(r"#.*", "", text).replace("\\\n", "")
+    return [shlex.split(rest) for rest in re.findall(rf"(?:^|\s){program} ([^&\n]*)", code)]
+
+
+def validate(manifest):
+    kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_accepts_the_units():
+    command = ["systemd-analyze", "verify", "--recursive-errors=yes", *CLUSTER.glob("systemd/*")]
+    checked = subprocess.run(command, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stderr
+
+
+def test_shellcheck_accepts_the_slurm_scripts():
+    shellcheck = shutil.which("shellcheck", path=Path(sys.executable).parent)
+    checked = subprocess.run([shellcheck, *SCRIPTS], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
+
+
+def test_kubernetes_accepts_the_cronjob_and_the_pods_of_the_rayjob():
+    validate(CRONJOB)
+    for spec in PODS:
+        validate({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec})
+    with pytest.raises(kubernetes_validate.ValidationError):
+        validate(CRONJOB | {"spec": CRONJOB["spec"] | {"shedule": ""}})
+
+
+def test_each_file_calls_one_command_that_the_cli_accepts():
+    docker = json.loads(re.search(r"^CMD (.*)", text_of("Dockerfile"), re.MULTILINE)[1])
+    texts = [
+        text_of("systemd/prpd-batch.service"),
+        *(script.read_text() for script in SCRIPTS),
+        shlex.join(PODS[0]["containers"][0]["command"]),
+        RAYJOB["spec"]["entrypoint"],
+        shlex.join(docker),
+    ]
+    for text in texts:
+        [(name, *arguments)] = calls("prpd-batch", text)
+        parsed = typer.main.get_command(app).commands[name].make_context(name, arguments)
+        if name == "run":
+            assert find_workflow(parsed.params["workflow"])[0].is_file()
+
+
+def test_dask_accepts_its_commands():
+    from distributed.cli import dask_scheduler, dask_worker
+
+    parsers = {"scheduler": dask_scheduler.main, "worker": dask_worker.main}
+    for name, *arguments in calls("dask", text_of("slurm/ingest.sbatch")):
+        parsers.pop(name).make_context(name, arguments)
+    assert not parsers
+
+
+def test_nothing_runs_as_root_or_overlaps_itself():
+    assert "\nUser=prpd\n" in text_of("systemd/prpd-batch.service")
+    assert "\nUSER 1000\n" in text_of("Dockerfile")
+    assert all(pod["securityContext"]["runAsNonRoot"] for pod in PODS)
+    assert CRONJOB["spec"]["concurrencyPolicy"] == "Forbid"
+    assert all("--dependency=singleton" in script.read_text() for script in SCRIPTS)
+
+
+def test_versions_follow_the_package():
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert f"ray[train]=={RAY['rayVersion']}" in dependencies
+    assert all(f":{__version__}" in pod["containers"][0]["image"] for pod in PODS)

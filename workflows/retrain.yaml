@@ -1,0 +1,8 @@
+# prpd-batch run retrain [--address RAY]
+# A store's first model becomes the current one. Later ones wait for `prpd-batch promote`.
+description: Fit new models on today's labels, and compare them with those already there.
+steps:
+  - ingest   # picks up edits to the manifest's labels
+  - train    # all three kinds; for one, `- train: {models: [superposed]}`
+  - score
+  - report
