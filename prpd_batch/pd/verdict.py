@@ -65,15 +65,16 @@ def combine(
     if not len(inputs):
         return Verdicts(np.empty((0, len(classes)), np.float32), [], [])
     windows = _windows_of(inputs)
-    activity = find_activity(inputs.log_counts[windows.first_pattern])
+    first = windows.first_pattern
+    activity = find_activity(inputs.log_counts[first], inputs.duration_s[first])
     live = ~activity.silent[:, None]
     full = windows.weight >= _FULL_WINDOW
 
     # Each scale shows other magnitudes, so a window holds whatever any of its scales shows.
-    chance = np.maximum.reduceat(prediction.probability[:, :-1], windows.first_pattern) * live
-    seen = np.logical_or.reduceat(prediction.named[:, :-1], windows.first_pattern) & live
-    healthy = np.minimum.reduceat(prediction.probability[:, -1:], windows.first_pattern)
-    unfamiliar = np.logical_or.reduceat(prediction.unfamiliar, windows.first_pattern)[:, None]
+    chance = np.maximum.reduceat(prediction.probability[:, :-1], first) * live
+    seen = np.logical_or.reduceat(prediction.named[:, :-1], first) & live
+    healthy = np.minimum.reduceat(prediction.probability[:, -1:], first)
+    unfamiliar = np.logical_or.reduceat(prediction.unfamiliar, first)[:, None]
 
     certain = seen & (chance >= _CERTAIN)
     voting = full & seen.any(axis=1, keepdims=True)
@@ -86,14 +87,16 @@ def combine(
         ]
     )
 
-    suspect = activity.discharging | (voting | certain).any(axis=1)
+    # A model that never met a converter takes its stripes for a source.
+    claimed = (voting | certain).any(axis=1) & ~activity.only_striped
+    suspect = windows.any(activity.discharging | claimed)
     first_that_holds = {
         "no_signal": ~windows.any(live)[:, 0],
         "phase_unreliable": sync_lost,
-        "interference": ~found & windows.any(activity.striped) & ~windows.any(suspect),
+        "interference": windows.any(activity.striped) & ~suspect,
         "unknown": (named & ruled_out).any(axis=1)
         | (windows.mean(unfamiliar, live)[:, 0] >= _QUORUM)
-        | (~found & windows.any(suspect)),
+        | (~found & suspect),
         "pd": found,
     }
     status = np.select(list(first_that_holds.values()), list(first_that_holds), "no_pd")
@@ -102,10 +105,16 @@ def combine(
     return Verdicts(probability.astype(np.float32), labels, status.tolist())
 
 
+def window_starts(inputs: Inputs) -> NDArray[np.intp]:
+    """The first pattern of each window. Its others have the same `log_counts`."""
+    return np.flatnonzero(
+        np.diff(inputs.recording, prepend=-1) | np.diff(inputs.window, prepend=-1)
+    )
+
+
 def _windows_of(inputs: Inputs) -> _Windows:
-    new_recording = np.r_[True, np.diff(inputs.recording) != 0]
-    first_pattern = np.flatnonzero(new_recording | np.r_[True, np.diff(inputs.window) != 0])
-    starts = new_recording[first_pattern]
+    first_pattern = window_starts(inputs)
+    starts = np.diff(inputs.recording[first_pattern], prepend=-1) != 0
     first_of_recording = np.flatnonzero(starts)
     duration_s = inputs.duration_s[first_pattern]
     duration_s = np.maximum(np.nan_to_num(duration_s, nan=1.0), 1e-6)

@@ -1,0 +1,1 @@
+"""The default model, which learns mixtures by overlaying single sources while it trains."""

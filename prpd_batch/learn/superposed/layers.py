@@ -1,0 +1,99 @@
+"""The convolutional network, which wraps round in phase and ignores a 180-degree flip."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, max_pool2d, pixel_shuffle, relu
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from prpd_batch.learn.superposed.canvas import OCTAVE
+from prpd_batch.learn.superposed.sets import MOST_SOURCES
+
+_FINE, _MIDDLE, _COARSE = 24, 48, 96  # channels, at a half, a quarter and an eighth of the size
+EMBEDDING = 4 * _COARSE
+
+
+class Features(NamedTuple):
+    middle: Tensor
+    coarse: Tensor
+    embedding: Tensor  # (n, EMBEDDING)
+    evidence: Tensor  # (n, K + 5): for each source, then for each number of sources
+
+
+class Wrapped(nn.Module):
+    """A normalised convolution that is circular in phase."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__()
+        self.margin = (kernel - stride + 1) // 2
+        self.convolution = nn.Conv2d(inputs, outputs, kernel, stride, (self.margin, 0), bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.margin:
+            x = torch.cat([x[..., -self.margin :], x, x[..., : self.margin]], dim=3)
+        y: Tensor = self.norm(self.convolution(x))
+        return y
+
+    def fuse(self) -> None:
+        """Fold the normalisation into the kernel. Only for a copy that will never be trained."""
+        if isinstance(self.norm, nn.BatchNorm2d):
+            self.convolution = fuse_conv_bn_eval(self.convolution, self.norm)
+            self.norm = nn.Identity()
+
+
+class Layers(nn.Module):
+    def __init__(self, sources: int) -> None:
+        super().__init__()
+        self.stem = Wrapped(2, _FINE, kernel=4, stride=2)
+        self.to_middle = Wrapped(_FINE, _MIDDLE, stride=2)
+        # Its running mean learns what magnitudes are usual, in whatever unit.
+        self.usual_magnitude = nn.BatchNorm2d(1, affine=False, momentum=0.01)
+        self.position = nn.Linear(3, _MIDDLE)
+        self.middle = Wrapped(_MIDDLE, _MIDDLE)
+        self.to_coarse = Wrapped(_MIDDLE, _COARSE, stride=2)
+        self.half_cycles = Wrapped(2 * _COARSE, _COARSE, kernel=1)
+        self.coarse = Wrapped(_COARSE, _COARSE)
+        self.context = nn.Linear(_COARSE, _COARSE)
+        self.widen = Wrapped(_COARSE, EMBEDDING // 2, kernel=1)
+        self.evidence = nn.Linear(EMBEDDING, sources + MOST_SOURCES + 1)
+        self.narrow = nn.Conv2d(EMBEDDING // 2, _MIDDLE, 1)
+        self.owner = nn.Conv2d(_MIDDLE, 4 * (sources + 1), 1)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, counts: Tensor, floor: Tensor) -> Features:
+        occupied = counts.clamp(max=1)
+        x = torch.stack([occupied, counts.log1p() / 3], dim=3).permute(0, 3, 1, 2)
+        x = self.to_middle(relu(self.stem(x)))
+        x = relu(x + self._position(x, floor))
+        middle = relu(x + self.middle(x))
+
+        x = relu(self.to_coarse(middle))
+        opposite = x.roll(x.shape[3] // 2, dims=3)
+        x = relu(x + self.half_cycles(torch.cat([x, opposite], dim=1)))
+        x = relu(x + self.coarse(x))
+        # Only places with pulses are pooled, so empty rows above a pattern change next to nothing.
+        mask = max_pool2d(occupied[:, None], 8).to(x.dtype)
+        x = x + self.context((x * mask).amax(dim=(2, 3)))[:, :, None, None]
+        coarse = relu(self.widen(x))
+        x = coarse * mask
+        mean = x.sum(dim=(2, 3)) / (mask.sum(dim=(2, 3)) + 1)
+        embedding = torch.cat([x.amax(dim=(2, 3)), mean], dim=1)
+        return Features(middle, coarse, embedding, self.evidence(embedding).float())
+
+    def ownership(self, features: Features) -> Tensor:
+        """(n, K + 1, rows / 2, 32): logits of the source (last: noise) that a pulse is from."""
+        x = relu(features.middle + interpolate(self.narrow(features.coarse), scale_factor=2.0))
+        return pixel_shuffle(self.owner(x), 2).float()
+
+    def _position(self, x: Tensor, floor: Tensor) -> Tensor:
+        """Magnitude, and phase within the half cycle, of places that are each an octave high."""
+        n, _, rows, columns = x.shape
+        octaves = floor[:, None] / OCTAVE + torch.arange(rows, device=x.device)
+        magnitude = self.usual_magnitude(octaves[:, None, :, None])[:, 0].clamp(-3, 3)
+        phase = torch.arange(columns, device=x.device) * (2 * math.tau / columns)
+        place = [part.expand(n, rows, columns) for part in (magnitude, phase.sin(), phase.cos())]
+        position: Tensor = self.position(torch.stack(place, dim=3))
+        return position.permute(0, 3, 1, 2)

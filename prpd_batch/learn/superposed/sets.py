@@ -1,0 +1,49 @@
+"""Whole sets of sources, scored against each other instead of one source at a time."""
+
+import math
+from itertools import combinations
+
+import torch
+from torch import Tensor, nn
+
+MOST_SOURCES = 4
+_MOST_SETS = 20_000
+
+
+class Sets(nn.Module):
+    """Every set of up to four of K sources, the empty one first.
+
+    A set's score is the evidence for its members plus that for its size.
+    """
+
+    terms: Tensor  # (sets, K + 5): its members, then its size as one-hot
+
+    def __init__(self, sources: int) -> None:
+        super().__init__()
+        self.sources = sources
+        sizes = [n for n in range(MOST_SOURCES + 1) if math.comb(sources, n) <= _MOST_SETS]
+        sets = [members for n in sizes for members in combinations(range(sources), n)]
+        terms = torch.zeros(len(sets), sources + MOST_SOURCES + 1)
+        for row, members in enumerate(sets):
+            terms[row, [*members, sources + len(members)]] = 1
+        self.register_buffer("terms", terms, persistent=False)
+
+    def scores(self, evidence: Tensor) -> Tensor:
+        return evidence @ self.terms.T
+
+    def marginals(self, probability: Tensor) -> Tensor:
+        """(n, K + 1): the chance of each source, and last of none, from that of each set."""
+        return (probability @ self.terms[:, : self.sources + 1]).clamp(0, 1)
+
+    def decode(self, probability: Tensor) -> Tensor:
+        """(n, K + 1): the likeliest set. It is `none` only if that beats all others together."""
+        likeliest = 1 + probability[:, 1:].argmax(dim=1)
+        return self.terms[likeliest * (probability[:, 0] <= 0.5), : self.sources + 1] > 0
+
+    def loss(self, scores: Tensor, present: Tensor, doubt: float = 0.0) -> Tensor:
+        """Cross-entropy. `doubt` goes to the sets one source away, since a source can be hidden."""
+        members = self.terms[:, : self.sources]
+        mistakes = present @ (1 - members).T + (1 - present) @ members.T
+        near = mistakes == 1
+        target = (1 - doubt) * (mistakes == 0) + doubt * near / near.sum(1, keepdim=True).clamp(1)
+        return -(target * scores.log_softmax(dim=1)).sum(dim=1).mean()

@@ -1,0 +1,59 @@
+"""One source's own quantities, from its share of each cell of a pattern."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prpd_batch.pd.inputs import CHARGE_BINS, LOG_PHASE_BINS, LOG_ROWS, PHASE_BINS, ROWS_PER_OCTAVE
+
+MAGNITUDE_QUANTILE = 0.95
+# A thousandth of a dense source's pulses would outnumber a sparse neighbour's own.
+_LEAST_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class SourceQuantities:
+    """Magnitudes are in the recording's stored unit. Rates are NaN without a duration."""
+
+    source: str
+    pulses: float
+    rate_hz: float
+    magnitude: float  # exceeded by 5% of its pulses; NaN if it has none
+    average_current: float
+
+
+def without_traces(shares: NDArray[np.float32]) -> NDArray[np.float32]:
+    """(owners, 160, 64) shares, with the slight ones given to the cell's other owners."""
+    kept = shares * (shares >= np.minimum(_LEAST_SHARE, shares.max(axis=0)))
+    return np.asarray(kept / kept.sum(axis=0))
+
+
+def source_quantities(
+    source: str, per_row: NDArray[np.float64], log_base: NDArray[np.int32], duration_s: float
+) -> SourceQuantities:
+    """From a source's pulses in each row, (windows, 160), over all of a recording's windows."""
+    lowest = int(log_base.min())
+    rows = log_base[:, None] - lowest + np.arange(LOG_ROWS)
+    pulses = np.bincount(rows.ravel(), per_row.ravel())
+    edges = 2.0 ** ((lowest + np.arange(len(pulses) + 1)) / ROWS_PER_OCTAVE)
+    total, per_second = float(pulses.sum()), 1 / duration_s if duration_s > 0 else math.nan
+    magnitude = np.interp(MAGNITUDE_QUANTILE * total, np.r_[0, pulses.cumsum()], edges)
+    return SourceQuantities(
+        source,
+        pulses=total,
+        rate_hz=total * per_second,
+        magnitude=float(magnitude) if total else math.nan,
+        average_current=float(pulses @ np.sqrt(edges[:-1] * edges[1:])) * per_second,
+    )
+
+
+def on_linear_axis(
+    shares: NDArray[np.float32], log_base: int, charge_scale: float
+) -> NDArray[np.float32]:
+    """(owners, 160, 64) shares as (owners, 400, 500), cell for cell with a pattern's `counts`."""
+    magnitude = (np.arange(CHARGE_BINS) + 0.5) / CHARGE_BINS * charge_scale
+    rows = np.floor(ROWS_PER_OCTAVE * np.log2(magnitude)).astype(np.intp) - log_base
+    columns = (2 * np.arange(PHASE_BINS) + 1) * LOG_PHASE_BINS // (2 * PHASE_BINS)
+    return shares[:, rows.clip(0, LOG_ROWS - 1)][:, :, columns]
