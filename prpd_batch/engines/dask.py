@@ -76,8 +76,9 @@ def open_pool(
         )
         try:
             client = stack.enter_context(Client(cluster, timeout=_CONNECT_S, set_as_default=False))
-        except (OSError, ValueError) as error:
-            raise PrpdError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from error
+        except (OSError, TypeError, ValueError, RuntimeError) as error:
+            cause = str(error) or "timed out. Check the address and any TLS certificates"
+            raise PrpdError(f"Cannot reach a Dask scheduler at {scheduler}: {cause}.") from error
         stack.enter_context(client.as_current())
         _check_workers(client)
         yield Pool(0, client)

@@ -62,6 +62,14 @@ class Images:
     def compress(self, image: NDArray[Any]) -> bytes:
         return bytes(self._codec.encode(image))
 
+    def expand(self, chunk: bytes | memoryview, into: NDArray[Any] | None = None) -> NDArray[Any]:
+        image = np.empty(self.shape, self.dtype) if into is None else into
+        try:
+            blosc.decompress(chunk, image)
+        except RuntimeError as error:
+            raise self._damaged() from error
+        return image
+
     def write(self, snapshot: Snapshot, first_row: int, images: Sequence[bytes]) -> None:
         """Append compressed images within one shard, which no one else may be writing."""
         shard, kept = divmod(first_row, SHARD_ROWS)
@@ -80,7 +88,7 @@ class Images:
             shard, position = divmod(row, SHARD_ROWS)
             if shard != held:
                 held, chunks = shard, self._chunks(snapshot, shard)
-            blosc.decompress(chunks[position], image)
+            self.expand(chunks[position], image)
         return images
 
     def _key(self, shard: int) -> str:
@@ -89,7 +97,10 @@ class Images:
     def _chunks(self, snapshot: Snapshot, shard: int) -> list[memoryview]:
         found = sync(snapshot.session.store.get(self._key(shard), default_buffer_prototype()))
         if found is None:
-            raise PrpdError(f"The store has lost {self._key(shard)}. Restore it from a backup.")
+            raise self._damaged()
         data = found.as_numpy_array().data
         index = np.frombuffer(data[-16 * SHARD_ROWS :], "<u8").reshape(-1, 2).tolist()
         return [data[start : start + size] for start, size in index if start != _ABSENT]
+
+    def _damaged(self) -> PrpdError:
+        return PrpdError(f"Part of {self.path} is damaged. Restore the store from a backup.")

@@ -24,8 +24,9 @@ QUANTITIES = {
     "clipped_share": Column("float64", "share of pulses piled up at the largest magnitude", "1"),
     "noise_floor": Column("float64", "top of the background noise; 0 if there is none", "{unit}"),
 }
-# Digests that let ingest find what is new without reading a column of text.
+# Bookkeeping. The digests let ingest find what is new without reading a column of text.
 KEYS = {
+    "reading": Column(TEXT, "JSON: the files and settings with which to decode it again"),
     "path_key": Column("uint64", "digest of archive and path"),
     "hash_key": Column("uint64", "first half of hash"),
     "file_key": Column("uint64", "digest of the files' sizes and versions"),

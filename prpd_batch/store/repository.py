@@ -19,7 +19,8 @@ from prpd_batch.store.snapshot import Snapshot
 
 FORMAT_VERSION = 1
 BRANCH = "main"
-_LOCK_NAME = "commit.lock"
+PRUNE_MESSAGE = "Prune"
+LOCK_NAME = "commit.lock"
 _LOCK_WAIT_S = 60
 _ATTEMPTS = 4
 
@@ -79,7 +80,7 @@ class Store:
             yield
             return
         # A lease holds across hosts on NFS and Lustre, where flock may be local to one node.
-        lease = filelock.SoftFileLease(Path(self.location, _LOCK_NAME), timeout=_LOCK_WAIT_S)
+        lease = filelock.SoftFileLease(Path(self.location, LOCK_NAME), timeout=_LOCK_WAIT_S)
         try:
             with lease:
                 yield
@@ -109,9 +110,11 @@ class Store:
                     return True
                 except icechunk.ConflictError:
                     pass
-                # Once prune has expired the base, it may have collected this session's chunks.
-                if all(commit.id != base for commit in self.repository.ancestry(branch=BRANCH)):
-                    return False
+                for commit in self.repository.ancestry(branch=BRANCH):
+                    if commit.id == base:
+                        break
+                    if commit.message == PRUNE_MESSAGE:  # it may have deleted our new chunks
+                        return False
                 try:
                     session.rebase(icechunk.ConflictDetector())
                 except icechunk.RebaseFailedError:
@@ -158,7 +161,7 @@ def _storage(location: str, create: bool) -> icechunk.Storage | None:
         if not create:
             return None
         folder.mkdir(parents=True, exist_ok=True)
-        ours = ("repo", "snapshots", "transactions", "overwritten", _LOCK_NAME, "lost+found", ".")
+        ours = ("repo", "snapshots", "transactions", "overwritten", LOCK_NAME, "lost+found", ".")
         if any(not child.name.startswith(ours) for child in folder.iterdir()):
             raise UsageError(f"{location} holds other files. Give the store a folder of its own.")
         return icechunk.local_filesystem_storage(location)

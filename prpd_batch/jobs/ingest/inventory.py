@@ -1,6 +1,7 @@
 """What an archive holds tonight, with the digests by which the store remembers it."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import xxhash
@@ -97,6 +98,18 @@ def entry_key(entry: Entry) -> int:
     return digest(*description(entry).values())
 
 
+def recipe(item: Item) -> str:
+    """All that decoding this item takes, as JSON."""
+    return json.dumps([item.source, _reading(item.entry)])
+
+
+def item_from_recipe(text: str) -> Item:
+    (reader, files), reading = json.loads(text)
+    reading["charge_scales"] = tuple(Scale(*scale) for scale in reading["charge_scales"])
+    source = Source(reader, tuple(File(*file) for file in files))
+    return _item("", source, replace(_NO_ENTRY, **reading))
+
+
 def digest(*parts: object) -> int:
     return xxhash.xxh3_64_intdigest(ascii(parts).encode())
 
@@ -112,9 +125,17 @@ def _item(root: str, source: Source, entry: Entry) -> Item:
         entry,
         path_key=digest(root, source.path),
         file_key=digest(*((file.size, file.version) for file in source.files)),
-        # The medium is here because it decides diagnoses, which a new row has made afresh.
-        reading_key=digest(
-            *(entry.unit, entry.phase_offset_deg, entry.duration_s, entry.layout, entry.medium),
-            *map(tuple, entry.charge_scales),
-        ),
+        reading_key=digest(*_reading(entry).values()),
     )
+
+
+def _reading(entry: Entry) -> dict[str, Any]:
+    """The settings whose change has a source read, and so diagnosed, again."""
+    return {
+        "unit": entry.unit,
+        "phase_offset_deg": entry.phase_offset_deg,
+        "charge_scales": [tuple(scale) for scale in entry.charge_scales],
+        "duration_s": entry.duration_s,
+        "layout": entry.layout,
+        "medium": entry.medium,
+    }

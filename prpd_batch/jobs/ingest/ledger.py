@@ -16,6 +16,7 @@ from prpd_batch.jobs.ingest.inventory import (
     description,
     entry_key,
     printable,
+    recipe,
 )
 from prpd_batch.locations import is_local
 from prpd_batch.store.patterns import PATTERNS
@@ -135,6 +136,7 @@ class Ledger:
         return {
             "archive": printable(self._inventory.archive.root),
             "path": printable(item.source.path),
+            "reading": recipe(item),
             "path_key": item.path_key,
             "file_key": item.file_key,
             "reading_key": item.reading_key,

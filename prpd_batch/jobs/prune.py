@@ -1,0 +1,29 @@
+"""Give back the space that old versions of the store take."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from prpd_batch.catalog import Location, store_location
+from prpd_batch.errors import UsageError
+from prpd_batch.store.history import expire
+from prpd_batch.store.repository import Store
+
+MAX_KEEP_DAYS = 36_500
+
+
+@dataclass(frozen=True)
+class Pruned:
+    expired_commits: int
+    freed_bytes: int
+
+    def summary(self) -> str:
+        return (
+            f"Expired {self.expired_commits:,} commits and freed {self.freed_bytes / 1e6:,.1f} MB"
+        )
+
+
+def prune(*, keep_days: float = 1.0, store: Location | None = None) -> Pruned:
+    """Expire old commits. Nothing that the store shows today is touched."""
+    if not 0 <= keep_days <= MAX_KEEP_DAYS:
+        raise UsageError(f"--keep-days must be from 0 to {MAX_KEEP_DAYS}, not {keep_days}.")
+    return Pruned(*expire(Store(store_location(store)), timedelta(days=keep_days)))
