@@ -259,6 +259,19 @@ def test_slips_are_reported():
     ]
 
 
+@pytest.mark.parametrize(
+    ("labels", "reported"),
+    [
+        ("void+viod", 1),
+        ("corona air+corona_air", 1),
+        ("particle_oil+particle_sf6", 0),
+        ("pd1+pd2", 0),
+    ],
+)
+def test_a_typo_is_told_from_a_family_of_names(labels, reported):
+    assert len(described(f"path,labels\nbay3,{labels}")[1]) == reported
+
+
 def test_two_manifests_are_refused():
     files = {name: File(name, 1, 0, "") for name in ("manifest.csv", "manifest.xlsx")}
     with pytest.raises(UsageError, match="more than one manifest"):

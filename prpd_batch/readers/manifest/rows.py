@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from difflib import get_close_matches, ndiff
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -135,5 +135,7 @@ def _label_slips(texts: set[str]) -> Iterator[str]:
             yield f"the labels {listed} differ only by case, and were read as {name!r}."
         # A slip seldom changes the alphabetical order much, and this bounds the comparisons.
         for other in get_close_matches(name, names[index + 1 : index + 50], cutoff=0.75):
-            if re.sub(r"\d", "", name) != re.sub(r"\d", "", other):
+            letters_apart = sum(step[0] in "+-" for step in ndiff(name, other))
+            # Not particle_oil and particle_sf6, nor type1 and type2.
+            if letters_apart <= 3 and re.sub(r"\d", "", name) != re.sub(r"\d", "", other):
                 yield f"the labels {name!r} and {other!r} count as two classes. Is one a typo?"
