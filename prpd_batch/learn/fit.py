@@ -83,8 +83,8 @@ def fit(
             _seed(plan.seed)
             model.eval().requires_grad_(False)
             model.calibrate(data.training.sample(data.pool_patterns), data.validation, seat.device)
-    resumed = checkpoint is not None
-    return Fitted(plan.kind, model.weights(), curves, device_name(seat.device), resumed)
+    device, resumed = device_name(seat.device), checkpoint is not None
+    return Fitted(plan.kind, model.weights(), curves, device, seat.workers, resumed)
 
 
 def _epochs(fitting: Fitting, plan: Plan, index: int, data: Data, seat: Seat) -> Iterator[None]:

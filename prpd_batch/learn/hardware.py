@@ -19,7 +19,7 @@ def device_name(device: torch.device) -> str:
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is done in hardware. Emulated, it is slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 

@@ -38,6 +38,7 @@ class Fitted:
     weights: dict[str, NDArray[Any]]
     curves: list[dict[str, Any]]  # one for each of the model's networks
     device: str
+    workers: int
     resumed: bool
 
 

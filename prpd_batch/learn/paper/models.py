@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from prpd_batch.learn.examples import Examples
-from prpd_batch.learn.paper import sparse
+from prpd_batch.learn.paper import patches, sparse
 from prpd_batch.learn.paper.layers import ConvolutionalStage, Heads
 from prpd_batch.learn.protocol import Assessment, Batch, Model, Network, Pool, Predictor, Recipe
 from prpd_batch.pd.inputs import Inputs
@@ -51,7 +51,7 @@ class Classifier(Network):
     def assess(self, batch: Batch) -> Assessment:
         images, targets = batch
         if images.is_cuda:  # a captured graph needs fixed shapes
-            features = self.stage(images)
+            features = patches.features(self.stage, images)
         else:
             features = sparse.features(self.stage, sparse.lay_out(images))
         logits = self.heads(features).float()

@@ -9,10 +9,11 @@ normalisation weights it by how often it occurs. Outputs and gradients are those
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import conv2d, max_pool2d, pad, relu
 
 from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
+from prpd_batch.learn.paper.patches import convolve_and_pool, count_pixels, normalise
 
 _BITS = 16
 # oneDNN compiles a kernel for each new shape, so row counts are rounded up to a multiple of this.
@@ -29,7 +30,7 @@ class Layout:
     windows: Tensor  # (m, 16): the patch of each cell; u beyond the edge
     window_counts: Tensor  # (m,)
     outputs: Tensor  # (n, 625): the window of each output cell
-    ones: Tensor  # (2,): how many pixels are 0, and how many 1
+    pixels: Tensor  # (2,): how many pixels are 0, and how many 1
 
 
 def lay_out(images: Tensor) -> Layout:
@@ -53,7 +54,6 @@ def lay_out(images: Tensor) -> Layout:
     place = torch.arange(_BITS, device=device)
     outside = torch.stack([place // 4 == 0, place // 4 == 3, place % 4 == 0, place % 4 == 3])
     edges = (distinct[:, None] >> _BITS + place[:4]) & 1
-    ones = images.count_nonzero()
     return Layout(
         bits=((distinct[:, None] >> place) & 1).float(),
         inside=(~(edges.bool()[:, :, None] & outside).any(dim=1)).float(),
@@ -61,24 +61,19 @@ def lay_out(images: Tensor) -> Layout:
         windows=windows[image, row, column].flatten(1),
         window_counts=torch.bincount(outputs.flatten(), minlength=len(image)).float(),
         outputs=outputs,
-        ones=torch.stack([images.numel() - ones, ones]).float(),
+        pixels=count_pixels(images),
     )
 
 
 def features(stage: ConvolutionalStage, layout: Layout) -> Tensor:
     """What `stage(images)` gives, for `layout = lay_out(images)`."""
-    device = layout.bits.device
-    low = torch.is_autocast_enabled(device.type)
-    dtype = torch.get_autocast_dtype(device.type) if low else torch.float32
-    with torch.autocast(device.type, enabled=False):
-        off, on = _normalise(stage.norm0, torch.arange(2.0, device=device)[:, None], layout.ones)
-        patches = layout.inside * off + layout.bits * (on - off)
-        x = _convolve_and_pool(stage.conv1, patches)
-        x = relu(_normalise(stage.norm1, x, layout.patch_counts))
-        windows = _rows(pad(x, (0, 0, 0, 1)).to(dtype), layout.windows)
-        x = _convolve_and_pool(stage.conv2, windows)
-        x = relu(_normalise(stage.norm2, x, layout.window_counts))
-        return _rows(x.to(dtype), layout.outputs)
+    x = convolve_and_pool(stage, layout.bits, layout.inside, layout.pixels)
+    dtype = x.dtype  # bf16 under autocast
+    x = relu(normalise(stage.norm1, x.float(), layout.patch_counts))
+    windows = _rows(pad(x.to(dtype), (0, 0, 0, 1)), layout.windows).view(-1, 4, 4, FILTERS)
+    x = conv2d(windows.permute(0, 3, 1, 2), stage.conv2.weight, stage.conv2.bias)
+    x = relu(normalise(stage.norm2, max_pool2d(x, 2).flatten(1).float(), layout.window_counts))
+    return _rows(x.to(dtype), layout.outputs)
 
 
 def _pack(bits: Tensor) -> Tensor:
@@ -99,29 +94,3 @@ def _rounded(rows: Tensor) -> Tensor:
 def _rows(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]` with its last two axes joined. `gather` has much the fastest backward pass."""
     return table.gather(0, index.reshape(-1, 1).expand(-1, FILTERS)).view(len(index), -1)
-
-
-def _convolve_and_pool(conv: nn.Conv2d, windows: Tensor) -> Tensor:
-    """(m, 4 * 4 * channels) windows to (m, 36), in fp32."""
-    assert conv.bias is not None
-    x = windows.view(len(windows), 4, 4, -1).permute(0, 3, 1, 2)
-    return max_pool2d(conv2d(x, conv.weight.to(x.dtype)), 2).flatten(1).float() + conv.bias
-
-
-def _normalise(norm: nn.BatchNorm2d, x: Tensor, counts: Tensor) -> Tensor:
-    """Batch normalisation of (m, channels), where row i stands for `counts[i]` equal rows."""
-    mean, variance = norm.running_mean, norm.running_var
-    assert mean is not None
-    assert variance is not None
-    if not norm.training:
-        centred = x - mean
-    else:
-        total = counts.sum()
-        batch_mean = (counts / total) @ x
-        centred = x - batch_mean
-        batch_variance = (counts / total) @ centred.square()
-        assert norm.momentum is not None
-        mean.lerp_(batch_mean.detach(), norm.momentum)
-        variance.lerp_(batch_variance.detach() * total / (total - 1), norm.momentum)
-        variance = batch_variance
-    return torch.addcmul(norm.bias, centred, norm.weight * torch.rsqrt(variance + norm.eps))
