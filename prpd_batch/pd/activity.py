@@ -37,8 +37,8 @@ class Activity:
 def find_activity(log_counts: NDArray[np.uint32], duration_s: NDArray[np.float64]) -> Activity:
     """Test each octave of (n, 160, 64) counts alone, so that noise cannot hide what is above it."""
     rows = ROWS_PER_OCTAVE // 2
-    halves = log_counts.reshape(-1, LOG_ROWS // rows, rows, LOG_PHASE_BINS)
-    halves = halves.sum(axis=2, dtype=np.uint32).astype(np.float32)
+    grouped = log_counts.reshape(-1, LOG_ROWS // rows, rows, LOG_PHASE_BINS)
+    halves = grouped.sum(axis=2, dtype=np.uint32).astype(np.float32)
     silent = ~halves.any(axis=(1, 2))
     between = _between_stripes(halves)
     striped = ~between.all(axis=1)
