@@ -94,6 +94,12 @@ def test_times_of_day_become_seconds(day):
     assert pulses.end_s - pulses.start_s == 2.5
 
 
+@pytest.mark.parametrize(("heading", "end_s"), [("t [µs]", 2e-6), ("time (cycles)", np.nan)])
+def test_a_time_in_another_unit_is_not_taken_for_seconds(heading, end_s):
+    pulses = read(f"{heading},phase,q\n1,20,5\n2,30,6\n".encode("cp1252"))
+    assert pulses.end_s == pytest.approx(end_s, nan_ok=True)
+
+
 def test_layout_names_the_columns():
     pulses = read("7,0.25,0.1,20\n7,0.75,0.2,30\n", layout="skip, phase_cycles, time, magnitude")
     assert [part.tolist() for part in listed(pulses)] == [[20, 30], [90, 270], [0.1, 0.2]]

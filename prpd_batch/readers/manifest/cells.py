@@ -130,5 +130,5 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "timezone": parse_zone,
     "duration": _duration_s,
     "layout": str.lower,
-    "origin": _one_of("measured", "simulated"),
+    "origin": _one_of("measured", "simulated", "semi-synthetic"),
 }

@@ -24,7 +24,15 @@ CYCLES = {
     **dict.fromkeys(["rad", "radian", "radians"], 1 / math.tau),
     **dict.fromkeys(["cycle", "cycles", "fraction"], 1.0),
 }
-SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9, "min": 60.0}
+SECONDS = {
+    **dict.fromkeys(["s", "sec", "seconds"], 1.0),
+    **dict.fromkeys(["ms", "msec", "milliseconds"], 1e-3),
+    **dict.fromkeys(["us", "μs", "usec", "μsec", "microseconds"], 1e-6),
+    **dict.fromkeys(["ns", "nsec", "nanoseconds"], 1e-9),
+    **dict.fromkeys(["min", "minutes"], 60.0),
+    **dict.fromkeys(["h", "hours"], 3600.0),
+}
+_NOT_SECONDS = {"cycle", "cycles", "sample", "samples", "ticks", "index"}
 MAGNITUDES = {
     **{unit.lower(): (unit, 1.0) for unit in ("C", "pC", "nC", "V", "mV", "dBm")},
     **dict.fromkeys(["uv", "μv"], ("V", 1e-6)),
@@ -66,7 +74,7 @@ def meaning_of(name: str) -> Meaning:
     """`Charge [pC]` as a magnitude in pC."""
     words = _words(name)
     role = next((role for role, names in _ROLES.items() if names.intersection(words)), "")
-    if not role or _OTHER_THINGS.intersection(words):
+    if not role or _OTHER_THINGS.union(_NOT_SECONDS if role == "time" else ()).intersection(words):
         return Meaning()
     return Meaning(role, next((word for word in words if word in _UNITS.get(role, ())), ""))
 
