@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from prpd_batch.errors import UsageError
+from prpd_batch.pd.alarms.settings import AlarmSettings
 from prpd_batch.settings import convert, read_yaml, require_known, resolve
 
 type Location = str | os.PathLike[str]
@@ -37,6 +38,7 @@ class Catalog(msgspec.Struct, frozen=True):
     archives: tuple[_Place, ...] = ()
     report: _Place = "report"
     media: Mapping[str, tuple[str, ...]] = {}  # by class, the media that it can occur in
+    alarms: AlarmSettings = AlarmSettings()
 
 
 def site_folder() -> Path:
