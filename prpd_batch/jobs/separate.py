@@ -88,7 +88,7 @@ def separate_row(snapshot: Snapshot, model_id: str, recording: int) -> Separatio
             f"{model_id} has not diagnosed {about['path']}. "
             f"Run `prpd-batch score --model {model_id}` first."
         )
-    [(_, sources, windows)] = _separate(snapshot, model_id, labels)
+    [(_, sources, windows)] = separate_many(snapshot, model_id, labels)
     rows = pattern_rows(snapshot, [recording])
     table = PATTERNS.read(snapshot, ["charge_scale", "log_base", "window"], rows)
     patterns = [
@@ -110,16 +110,16 @@ def quantities_by_source(snapshot: Snapshot, model_id: str, recordings: ArrayLik
     labels = read_diagnoses(snapshot, model_id, recordings)["labels"]
     rows = [
         {"recording": recording, **vars(part)}
-        for recording, sources, _ in _separate(snapshot, model_id, labels[labels != ""])
+        for recording, sources, _ in separate_many(snapshot, model_id, labels[labels != ""])
         for part in sources
     ]
     return pd.DataFrame(rows, columns=["recording", *SourceQuantities.__annotations__])
 
 
-def _separate(
+def separate_many(
     snapshot: Snapshot, model_id: str, labels: "pd.Series[str]"
 ) -> Iterator[tuple[int, list[SourceQuantities], list[NDArray[np.float32]]]]:
-    """For each recording, its sources' quantities and each window's shares."""
+    """For each row in `labels`, its sources' quantities and each window's shares."""
     card = read_card(snapshot, model_id)
     if not can_separate(card):
         raise UsageError(f"{model_id} cannot separate sources. Only a superposed model can.")
