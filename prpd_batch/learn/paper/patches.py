@@ -14,7 +14,7 @@ from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
 def features(stage: ConvolutionalStage, images: Tensor) -> Tensor:
     """What `stage(images)` gives, in shapes that do not depend on what the images hold."""
     bits, inside = _cut(images), _cut(torch.ones_like(images[:1]))
-    x = convolve_and_pool(stage, bits, inside, count_pixels(images)).permute(0, 3, 1, 2)
+    x = first_pooling(stage, bits, inside, count_pixels(images)).permute(0, 3, 1, 2)
     x = relu(stage.norm1(x))
     x = relu(stage.norm2(max_pool2d(stage.conv2(x), 2)))
     return x.permute(0, 2, 3, 1).flatten(1)
@@ -26,17 +26,23 @@ def count_pixels(images: Tensor) -> Tensor:
     return torch.stack([images.numel() - ones, ones]).float()
 
 
-def convolve_and_pool(
+def first_pooling(
     stage: ConvolutionalStage, bits: Tensor, inside: Tensor, pixels: Tensor
 ) -> Tensor:
     """(..., 16) patches to (..., 36). `inside` is 0 where a patch hangs over the image's edge."""
     off, on = normalise(stage.norm0, torch.arange(2.0, device=bits.device)[:, None], pixels)
+    return convolve_and_pool(stage.conv1, torch.addcmul(inside * off, bits, on - off))
+
+
+def convolve_and_pool(conv: nn.Conv2d, patches: Tensor) -> Tensor:
+    """(..., 4 * 4 * channels) to (..., 36)."""
     # The kernels of the four positions that one pooling chooses among.
     shifts = [(left, 1 - left, top, 1 - top) for top in (0, 1) for left in (0, 1)]
-    kernels = torch.cat([pad(stage.conv1.weight, shift) for shift in shifts]).flatten(1)
-    x = torch.addcmul(inside * off, bits, on - off) @ kernels.T
-    assert stage.conv1.bias is not None
-    return torch.max(x.unflatten(-1, (4, FILTERS)), dim=-2).values + stage.conv1.bias.to(x.dtype)
+    kernels = torch.cat([pad(conv.weight, shift) for shift in shifts])
+    x = patches @ kernels.permute(0, 2, 3, 1).flatten(1).T
+    pooled = max_pool2d(x.view(-1, 2, 2, FILTERS).permute(0, 3, 1, 2), 2)
+    assert conv.bias is not None
+    return pooled.view(*patches.shape[:-1], FILTERS) + conv.bias.to(x.dtype)
 
 
 def normalise(norm: nn.BatchNorm2d, x: Tensor, counts: Tensor) -> Tensor:

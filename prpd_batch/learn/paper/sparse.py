@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, max_pool2d, pad, relu
+from torch.nn.functional import pad, relu
 
 from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
-from prpd_batch.learn.paper.patches import convolve_and_pool, count_pixels, normalise
+from prpd_batch.learn.paper.patches import convolve_and_pool, count_pixels, first_pooling, normalise
 
 _BITS = 16
 # oneDNN compiles a kernel for each new shape, so row counts are rounded up to a multiple of this.
@@ -67,12 +67,11 @@ def lay_out(images: Tensor) -> Layout:
 
 def features(stage: ConvolutionalStage, layout: Layout) -> Tensor:
     """What `stage(images)` gives, for `layout = lay_out(images)`."""
-    x = convolve_and_pool(stage, layout.bits, layout.inside, layout.pixels)
+    x = first_pooling(stage, layout.bits, layout.inside, layout.pixels)
     dtype = x.dtype  # bf16 under autocast
     x = relu(normalise(stage.norm1, x.float(), layout.patch_counts))
-    windows = _rows(pad(x.to(dtype), (0, 0, 0, 1)), layout.windows).view(-1, 4, 4, FILTERS)
-    x = conv2d(windows.permute(0, 3, 1, 2), stage.conv2.weight, stage.conv2.bias)
-    x = relu(normalise(stage.norm2, max_pool2d(x, 2).flatten(1).float(), layout.window_counts))
+    x = convolve_and_pool(stage.conv2, _rows(pad(x.to(dtype), (0, 0, 0, 1)), layout.windows))
+    x = relu(normalise(stage.norm2, x.float(), layout.window_counts))
     return _rows(x.to(dtype), layout.outputs)
 
 

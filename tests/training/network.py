@@ -1,0 +1,140 @@
+"""A network namespace with nothing but loopback, in which Ray can be watched."""
+
+import ipaddress
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+from prpd_batch.engines.ray.driver import environment
+
+_UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
+# Brings loopback up with SIOCSIFFLAGS, then keeps the namespace until its stdin closes.
+_HOLD = """
+import fcntl, socket, struct
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sh22x", b"lo", 0x41))
+print("up", flush=True)
+input()
+"""
+_TRAIN = """
+from prpd_batch import cli
+from prpd_batch.jobs import train
+train.CHECKPOINT_EVERY_S = 0
+cli.main()
+"""
+_NODES = """
+import json, os, sys
+from ray.cluster_utils import Cluster
+cluster = Cluster()
+for cpus, gpus, env in map(json.loads, sys.stdin):
+    os.environ.update(env)
+    cluster.add_node(num_cpus=cpus, num_gpus=gpus, include_dashboard=False)
+    print("up", cluster.address, flush=True)
+"""
+
+
+@dataclass(frozen=True)
+class Network:
+    """Where namespaces are not to be had, `pid` is None and commands run as they are."""
+
+    pid: int | None
+
+    def start(self, command, **options):
+        enter = ["nsenter", f"--target={self.pid}", "--user", "--net", "--preserve-credentials"]
+        return psutil.Popen([*(enter if self.pid else []), *map(str, command)], **options)
+
+    def train(self, store, *arguments, **options):
+        """The command, with a checkpoint after every epoch."""
+        command = [sys.executable, "-c", _TRAIN, "train", "--store", store, *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return self.start(command, **pipes, **options)
+
+    def listening(self):
+        """The addresses on which anything in the namespace accepts connections."""
+        found = set()
+        for table in Path(f"/proc/{self.pid}/net").glob("tcp*"):
+            for _, local, _, state, *_ in map(str.split, table.read_text().splitlines()[1:]):
+                words = bytes.fromhex(local.partition(":")[0])
+                if state == "0A":
+                    packed = b"".join(words[i : i + 4][::-1] for i in range(0, len(words), 4))
+                    address = ipaddress.ip_address(packed)
+                    found.add(getattr(address, "ipv4_mapped", None) or address)
+        return found
+
+    def attempts_to_leave(self):
+        """The kernel's count of connections and packets for which it had no route."""
+        names, counts = Path(f"/proc/{self.pid}/net/snmp").read_text().splitlines()[:2]
+        return int(counts.split()[names.split().index("OutNoRoutes")])
+
+
+@contextmanager
+def private_network():
+    try:
+        subprocess.run([*_UNSHARE, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        yield Network(None)
+        return
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*_UNSHARE, sys.executable, "-c", _HOLD], **pipes) as holder:
+        assert holder.stdout.readline() == b"up\n"
+        yield Network(holder.pid)
+
+
+class Cluster:
+    """Ray nodes as separate processes. Clients must run in `env`, which holds the token."""
+
+    def __init__(self, network, home):
+        if network.pid is None:
+            pytest.skip("a Ray cluster is started only inside a network namespace")
+        self.network = network
+        self.env = os.environ | environment(home, embedded=True) | {"RAY_TMPDIR": str(home)}
+        # A cluster's head reports that reporting is off, unless it has nowhere to report to.
+        self.env |= {"RAY_USAGE_STATS_REPORT_URL": "nowhere", "RAY_AUTH_TOKEN": "a" * 64}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.host = network.start([sys.executable, "-c", _NODES], env=self.env, **pipes)
+
+    def add_node(self, cpus, gpus=0, **env):
+        """Returns the cluster's address."""
+        print(json.dumps([cpus, gpus, env]), file=self.host.stdin, flush=True)
+        return next(line for line in self.host.stdout if line.startswith("up ")).split()[1]
+
+    def stop(self):
+        for process in [self.host, *self.host.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def alive(processes):
+    def runs(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if runs(process)]
+
+
+def named(root, name):
+    """The descendants of `root` whose process name starts with `name`, oldest first."""
+    found = []
+    for process in sorted(root.children(recursive=True), key=lambda p: p.pid):
+        try:
+            found += [process] if process.name().startswith(name) else []
+        except psutil.NoSuchProcess:
+            continue
+    return found
+
+
+def wait_for(condition, limit_s=240):
+    deadline = time.monotonic() + limit_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result

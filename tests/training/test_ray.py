@@ -1,0 +1,122 @@
+import os
+import signal
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.training.labelled import assert_same_models, cards, labelled_store
+from tests.training.network import Cluster, alive, named, private_network, wait_for
+
+BRIEF = ("--model", "superposed", "--effort", "0.008", "--workers", "2")
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def network():
+    with private_network() as network:
+        yield network
+
+
+@pytest.fixture
+def cluster(network):
+    # Not tmp_path, which is too long for Ray's sockets.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
+        cluster = Cluster(network, Path(home))
+        yield cluster
+        cluster.stop()
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    """A watched two-worker run, in which a worker is killed after the first checkpoint."""
+    store = labelled_store(tmp_path_factory.mktemp("embedded"))
+    with private_network() as network:
+        job = network.train(store, *BRIEF, cwd=store.parent, env=os.environ | NO_GPU)
+        wait_for(lambda: list(store.glob("checkpoints/*")) or job.poll() is not None)
+        assert job.poll() is None, job.stderr.read()
+        family, listening = job.children(recursive=True), network.pid and network.listening()
+        named(job, "ray::RayTrainWo")[-1].kill()
+        log = job.communicate(timeout=300)[1]
+        attempts = network.pid and network.attempts_to_leave()
+    assert job.returncode == 0, log
+    return SimpleNamespace(
+        store=store, log=log, left=alive(family), listening=listening, attempts=attempts
+    )
+
+
+def test_training_carries_on_from_its_checkpoint_when_a_worker_is_killed(embedded):
+    (card,) = cards(embedded.store).values()
+
+    assert "from its checkpoint" in embedded.log
+    assert card["workers"] == 2
+    losses = card["curves"][0]["training_loss"]
+    assert losses[-1] < losses[0]
+    assert not embedded.left
+
+
+def test_nothing_listens_beyond_loopback_or_tries_another_host(embedded):
+    if embedded.listening is None:
+        pytest.skip("needs a network namespace")
+
+    assert embedded.listening
+    assert all(address.is_loopback for address in embedded.listening)
+    assert embedded.attempts == 0
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_job_leaves_no_process_and_no_scratch(network, tmp_path, stop):
+    job = network.train(labelled_store(tmp_path), *BRIEF, env=os.environ | NO_GPU)
+    (mailbox,) = wait_for(lambda: named(job, "ray::Mailbox"))
+    family, scratch = job.children(recursive=True), named(job, "raylet")[0].environ()["HOME"]
+    assert mailbox in family
+
+    job.send_signal(stop)
+    log = job.communicate(timeout=120)[1]
+
+    if stop == signal.SIGINT:
+        assert "Interrupted" in log
+        assert not alive(family)
+    wait_for(lambda: not alive(family), limit_s=30)
+    assert not Path(scratch).exists()
+
+
+def refusal(network, store, *arguments, **options):
+    job = network.train(store, *arguments, **options)
+    log = job.communicate(timeout=120)[1]
+    assert job.returncode in (1, 2)
+    assert "Traceback" not in log
+    return log
+
+
+def test_an_unreachable_cluster_is_named(cluster, tmp_path):
+    store, head = labelled_store(tmp_path), "127.0.0.1:6379"  # the namespace has no node yet
+    log = refusal(cluster.network, store, "--address", head, env=cluster.env)
+
+    assert f"Cannot join the Ray cluster at {head}" in log
+
+
+def test_a_cluster_gives_the_embedded_result_and_refuses_what_would_hang(
+    embedded, cluster, tmp_path
+):
+    network, store = cluster.network, labelled_store(tmp_path)
+    head = cluster.add_node(cpus=1)
+    cluster.add_node(cpus=1)
+    nodes = named(cluster.host, "raylet")
+    job = network.train(store, *BRIEF, "--address", head, env=cluster.env)
+    wait_for(lambda: all(named(node, "ray::RayTrainWo") for node in nodes) or job.poll())
+    log = job.communicate(timeout=300)[1]
+    assert job.returncode == 0, log
+    # Equal to the last bit where both runs give a worker one thread.
+    assert_same_models(store, embedded.store, tolerance=0 if os.cpu_count() < 4 else 0.1)
+
+    again = (*BRIEF, "--seed", "1", "--address", head)
+    cluster.add_node(cpus=0, gpus=1)
+    assert "need a GPU each, but Ray has 1" in refusal(network, store, *again, env=cluster.env)
+
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "prpd_batch.py").write_text('__version__ = "0.0.1"')
+    cluster.add_node(cpus=1, PYTHONPATH=str(tmp_path / "old"))
+    assert "has prpd-batch 0.0.1" in refusal(network, store, *again, env=cluster.env)
+    assert network.attempts_to_leave() == 0

@@ -1,0 +1,130 @@
+import json
+import shutil
+import signal
+import sys
+from subprocess import run as run_process
+
+import pytest
+
+import prpd_batch
+from prpd_batch.errors import UsageError
+from tests.exports import run, write_fleet
+from tests.training.labelled import SPLITS, assert_same_models, cards, labelled_store
+
+BRIEF = 0.001
+
+# Dies as joint's first checkpoint is written, by which time superposed is committed.
+KILLED = f"""
+import os, sys
+from prpd_batch.jobs import train
+write, train.CHECKPOINT_EVERY_S = train.checkpoints.write_checkpoint, 0
+def write_and_die(store, model_id, state):
+    write(store, model_id, state)
+    if model_id.startswith("joint"):
+        os.kill(os.getpid(), 9)
+train.checkpoints.write_checkpoint = write_and_die
+train.train(["joint", "superposed"], effort={BRIEF}, store=sys.argv[1])
+"""
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    store = labelled_store(tmp_path_factory.mktemp("clean"))
+    return store, prpd_batch.train(effort=BRIEF, store=store)
+
+
+def test_every_kind_is_fitted_and_judged_and_the_best_becomes_current(clean):
+    store, result = clean
+
+    assert list(result.models) == ["superposed", "joint", "baseline"]
+    assert result.current == result.models["superposed"]
+    assert result.training_recordings == {"corona": 4, "void": 4, "none": 0}
+    for accuracy in result.accuracy:
+        sizes = {name: subset.recordings for name, subset in accuracy.subsets.items()}
+        assert sizes == {"test": 4, "validation": 4}
+        assert accuracy.model in result.summary()
+    card = cards(store)[result.models["baseline"]]
+    assert (card["classes"], card["unvalidated"]) == (["corona", "void", "none"], ["none"])
+    assert (card["seed"], card["simulated"], len(card["curves"])) == (0, False, 3)
+
+
+def test_a_killed_run_is_finished_by_the_next_as_if_nothing_happened(clean, tmp_path, caplog):
+    store = labelled_store(tmp_path)
+    assert run_process([sys.executable, "-c", KILLED, store]).returncode == -signal.SIGKILL
+
+    caplog.set_level("INFO", "prpd_batch")
+    result = prpd_batch.train(["joint", "superposed"], effort=BRIEF, store=store)
+
+    assert result.reused == [result.current] == [clean[1].current]
+    assert "from its checkpoint" in caplog.text
+    assert_same_models(store, clean[0])
+    assert not (store / "checkpoints").exists()
+
+
+def test_test_recordings_have_no_effect_on_a_model(clean, tmp_path):
+    store = labelled_store(tmp_path, seed_of_test=1)
+    prpd_batch.train("superposed", effort=BRIEF, store=store)
+
+    assert_same_models(store, clean[0])
+
+
+def test_a_leaky_split_is_announced_recorded_and_not_counted_as_test(tmp_path, caplog):
+    store = labelled_store(tmp_path, {"bay1": "train", "bay2": "test"})
+    manifest = tmp_path / "archive" / "manifest.csv"
+    manifest.write_text(manifest.read_text().replace("split", "split,group") + ".,,,site\n")
+    prpd_batch.ingest(tmp_path / "archive", store=store)
+
+    result = prpd_batch.train("superposed", effort=BRIEF, store=store)
+
+    assert "the split leaks" in caplog.text
+    assert "No group can be spared" in caplog.text
+    assert cards(store)[result.current]["leaky_groups"] == ["site"]
+    assert list(result.accuracy[0].subsets) == ["fitted_group"]
+
+
+def test_a_store_without_labels_is_told_how_to_add_them(archive, store):
+    prpd_batch.ingest(write_fleet(archive, 2), store=store)
+    done = run("train", "--store", store)
+
+    assert done.returncode == 2
+    assert "`labels` column" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"models": "jiont"}, {"seed": -1}, {"workers": 0}, {"effort": 0}, {"effort": float("nan")}],
+)
+def test_impossible_settings_are_refused(clean, settings):
+    with pytest.raises(UsageError, match=r"Choose from|must be"):
+        prpd_batch.train(store=clean[0], **settings)
+
+
+def test_a_later_model_becomes_current_only_by_promote(clean, tmp_path):
+    store = shutil.copytree(clean[0], tmp_path / "later")
+    first = clean[1].current
+    later = prpd_batch.train("superposed", seed=1, effort=BRIEF, store=store)
+    second = later.models["superposed"]
+    assert later.current == first != second
+
+    assert not prpd_batch.promote(dry_run=True, store=store).promoted
+    assert prpd_batch.score(store=store).model == first
+    shown = json.loads(run("promote", "--store", store, "--json").stdout)
+
+    assert [accuracy["model"] for accuracy in shown["accuracy"]] == [first, second]
+    assert prpd_batch.score(store=store).model == second
+    assert "already" in prpd_batch.promote(second, store=store).summary()
+
+
+def test_promote_compares_on_what_neither_model_was_fitted_on(tmp_path):
+    store = labelled_store(tmp_path, SPLITS | {"bay1": "test", "bay2": "test", "bay5": "test"})
+    prpd_batch.train("superposed", effort=BRIEF, store=store)  # on bay3 alone
+    labelled_store(tmp_path, SPLITS | {"bay3": "test", "bay5": "test"})
+    prpd_batch.train("joint", effort=BRIEF, store=store)  # on bay1 or bay2, validated on the other
+
+    result = prpd_batch.promote("joint", store=store)
+
+    assert result.compared_recordings == 12
+    for accuracy in result.accuracy:
+        sizes = {name: subset.recordings for name, subset in accuracy.subsets.items()}
+        assert sizes == {"test": 8, "validation": 4}
+    assert f"To go back: prpd-batch promote {result.previous}" in result.summary()
