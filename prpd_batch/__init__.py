@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 
 # Icechunk warns that local commits can race; the store takes a lock round each of them.
 os.environ.setdefault("ICECHUNK_LOG", "error")
+# By default torch's threads spin so long for each other that a busy machine slows them tenfold.
+os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 # Imported on first use, so that `--help` and a quiet night pay for neither torch nor xarray.
 _HOMES = {
@@ -18,6 +20,7 @@ _HOMES = {
     "ingest": "jobs.ingest",
     "init": "jobs.init",
     "label": "jobs.label",
+    "phase_distributions": "jobs.plot",
     "plot_pattern": "jobs.plot",
     "plot_trend": "jobs.plot",
     "promote": "jobs.promote",
@@ -29,6 +32,7 @@ _HOMES = {
     "simulate": "jobs.simulate",
     "status": "jobs.status",
     "train": "jobs.train",
+    "update_alarms": "jobs.alarms",
     "verify": "jobs.verify",
 }
 

@@ -34,8 +34,8 @@ def write(path, magnitude, seconds, phase=None, **companions):
     return path
 
 
-def write_fleet(root, count, first=0, **options):
-    for n in range(first, first + count):
+def write_fleet(root, files, first=0, **options):
+    for n in range(first, first + files):
         stamp = f"2026{1 + n // 28 % 12:02d}{1 + n % 28:02d}_12h00m00s{n % 1000:03d}ms"
         write(root / f"bay{n % 3}" / f"MPD 800 1.1.1-{stamp}.PD", *pulses(n, **options))
     return root

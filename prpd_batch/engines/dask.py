@@ -70,6 +70,8 @@ def open_pool(
                 host="127.0.0.1",
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                # Ctrl-C reaches the workers too, but it is for this process to end them.
+                preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
                 silence_logs=logging.CRITICAL,
                 env={"OMP_NUM_THREADS": str(max(1, CPU_COUNT // (workers or 1)))},
             )

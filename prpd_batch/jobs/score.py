@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.catalog import Location, load_catalog, store_location
 from prpd_batch.engines.dask import open_pool, task
 from prpd_batch.errors import UsageError
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.prediction import Prediction
 from prpd_batch.pd.verdict import Verdicts, combine
 from prpd_batch.progress import progress
-from prpd_batch.store.diagnoses import scored_rows, write_diagnoses
+from prpd_batch.store.diagnoses import diagnosis_tables, scored_rows, write_diagnoses
 from prpd_batch.store.models import read_card, read_weights, resolve_model
 from prpd_batch.store.patterns import pattern_rows, read_inputs, require_same_preprocessing
 from prpd_batch.store.recordings import RECORDINGS, rows_in_state
@@ -28,7 +28,7 @@ from prpd_batch.store.snapshot import Snapshot
 _BATCH_PATTERNS, _BATCHES_PER_WORKER = 1024, 4
 _ROUND_S = 10.0  # how often diagnoses are committed
 
-type Media = Mapping[str, tuple[str, ...]]
+type Media = Mapping[str, list[str]]  # by class, the media that it can occur in
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,9 @@ def score(
 ) -> Scored:
     """Score with the model of this id or kind, or with the current one."""
     target = Store(store_location(store))
+    model_id = resolve_model(target.read(), model)
+    target.write("Apply the catalog's media", partial(_withdraw_if_media_changed, model_id))
     snapshot = target.read()
-    model_id = resolve_model(snapshot, model)
     simulated = read_card(snapshot, model_id)["simulated"]
     rows = rows_in_state(snapshot, "stored")
     withheld = 0
@@ -98,6 +99,7 @@ def score_rows(
     rows = _unscored(snapshot, model_id, np.unique(np.asarray(recordings, np.int64)))
     if not len(rows):
         return statuses
+    media = _media(snapshot, model_id)
     ends = RECORDINGS.array(snapshot, "pattern_count", rows).cumsum()
     batches = np.split(rows, np.flatnonzero(np.diff((ends - 1) // _BATCH_PATTERNS)) + 1)
     # One thread here, since torch spreads each batch over the cores itself.
@@ -108,19 +110,35 @@ def score_rows(
         while batches:
             done: list[_Batch] = []
             deadline = time.monotonic() + _ROUND_S
-            diagnose = partial(_diagnose, store.location, store.read(), model_id, {})
-            while batches and time.monotonic() < deadline:
+            diagnose = partial(_diagnose, store.location, store.read(), model_id, media)
+            while batches and (not done or time.monotonic() < deadline):
                 step = batches[: pool.width * _BATCHES_PER_WORKER]
                 del batches[: len(step)]
                 done += pool.run([task(partial(diagnose, batch)) for batch in step])
                 advance(sum(map(len, step)))
-            store.write(f"Score with {model_id}", partial(_write, model_id, done))
+            store.write(f"Score with {model_id}", partial(_write, model_id, media, done))
             statuses.update(status for batch in done for status in batch.verdicts.status)
     return statuses
 
 
 def _unscored(snapshot: Snapshot, model_id: str, rows: NDArray[np.int64]) -> NDArray[np.int64]:
     return rows[~np.isin(rows, scored_rows(snapshot, model_id))]
+
+
+def _media(snapshot: Snapshot, model_id: str) -> Media:
+    media, classes = load_catalog().media, read_card(snapshot, model_id)["classes"]
+    return {name: sorted(media[name]) for name in classes if name in media}
+
+
+def _withdraw_if_media_changed(model_id: str, snapshot: Snapshot) -> None:
+    """Have recordings with a medium scored again if the catalog now says otherwise of media."""
+    path, media = f"diagnoses/{model_id}", _media(snapshot, model_id)
+    if snapshot.attrs(path).get("media", media) != media:
+        about = RECORDINGS.read(snapshot, ["medium"], scored_rows(snapshot, model_id))
+        rows = about.index[about.medium != ""]
+        table = diagnosis_tables(model_id, [])[0]
+        table.write(snapshot, rows, {"status": [""] * len(rows)})
+        snapshot.set_attrs(path, {"media": media})
 
 
 _loaded = threading.local()
@@ -146,9 +164,8 @@ def _diagnose(
     inputs = read_inputs(snapshot, patterns)
     prediction = _predictor(snapshot, model_id)(inputs)
     about = RECORDINGS.read(snapshot, ["sync_fault", "medium"], recordings)
-    known = {medium for possible in media.values() for medium in possible}
     ruled_out = [
-        [medium in known and medium not in media.get(name, known) for name in classes[:-1]]
+        [bool(medium) and medium not in media.get(name, [medium]) for name in classes[:-1]]
         for medium in about.medium
     ]
     sync_lost = (about.sync_fault != "").to_numpy()
@@ -156,7 +173,7 @@ def _diagnose(
     return _Batch(recordings, verdicts, patterns, prediction)
 
 
-def _write(model_id: str, batches: list[_Batch], snapshot: Snapshot) -> None:
+def _write(model_id: str, media: Media, batches: list[_Batch], snapshot: Snapshot) -> None:
     recordings = np.concatenate([batch.recordings for batch in batches])
     by_recording = {
         name: np.concatenate([getattr(batch.verdicts, name) for batch in batches])
@@ -168,3 +185,5 @@ def _write(model_id: str, batches: list[_Batch], snapshot: Snapshot) -> None:
     }
     patterns = np.concatenate([batch.patterns for batch in batches])
     write_diagnoses(snapshot, model_id, (recordings, by_recording), (patterns, by_pattern))
+    path = f"diagnoses/{model_id}"
+    snapshot.set_attrs(path, {"media": snapshot.attrs(path).get("media", media)})

@@ -45,6 +45,8 @@ def noise_rows(log_counts: NDArray[np.uint32], duration_s: float) -> NDArray[np.
         dense = pulses > _PARTICLE_RATE_HZ * duration_s
         if pulses < _MIN_PULSES or high - low > (_WIDE_ROWS if dense else _NARROW_ROWS):
             break
+        if not _is_level(log_counts[low:high]):
+            break
         low -= _tail(log_counts, low, -1)
         high += _tail(log_counts, high - 1, 1)
         noise[low:high], density[low:high] = True, 0
@@ -63,6 +65,17 @@ def _at_all_phases(log_counts: NDArray[np.uint32]) -> NDArray[np.float64]:
             quietest, second = min(quietest, count), min(second, max(quietest, count))
         everywhere[row] = second * _SECTORS
     return everywhere
+
+
+@compiled
+def _is_level(band: NDArray[np.uint32]) -> bool:
+    """Whether a third of the cycle has one density, as noise does even under a source."""
+    width = LOG_PHASE_BINS // _SECTORS
+    sectors = np.empty(_SECTORS)
+    for sector in range(_SECTORS):
+        sectors[sector] = band[:, sector * width : (sector + 1) * width].sum()
+    quietest = sectors.min()
+    return bool((sectors <= 1.3 * quietest + 3 * math.sqrt(quietest)).sum() > _SECTORS / 3)
 
 
 @compiled

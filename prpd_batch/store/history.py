@@ -6,7 +6,7 @@ from pathlib import Path
 from prpd_batch.locations import is_local
 from prpd_batch.store.repository import BRANCH, LOCK_NAME, PRUNE_MESSAGE, Store
 
-KEEP_COMMITS = 4
+KEEP_COMMITS = 3
 _S3_SKEW = timedelta(minutes=15)  # S3 refuses a client whose clock is further out
 
 

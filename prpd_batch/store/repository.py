@@ -2,8 +2,9 @@
 
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,7 +22,7 @@ FORMAT_VERSION = 1
 BRANCH = "main"
 PRUNE_MESSAGE = "Prune"
 LOCK_NAME = "commit.lock"
-_LOCK_WAIT_S = 60
+_LOCK_WAIT_S, _LOCK_TRY_S = 60, 3
 _ATTEMPTS = 4
 
 
@@ -80,12 +81,24 @@ class Store:
             yield
             return
         # A lease holds across hosts on NFS and Lustre, where flock may be local to one node.
-        lease = filelock.SoftFileLease(Path(self.location, LOCK_NAME), timeout=_LOCK_WAIT_S)
-        try:
-            with lease:
-                yield
-        except filelock.Timeout:
-            raise self._busy() from None
+        marker = Path(self.location, LOCK_NAME)
+        lease = filelock.SoftFileLease(marker)
+        for _ in range(_LOCK_WAIT_S // _LOCK_TRY_S):
+            try:
+                held = lease.acquire(_LOCK_TRY_S)
+            except filelock.Timeout:
+                # Killed between making the marker and signing it: filelock never reclaims that.
+                with suppress(FileNotFoundError):
+                    if (
+                        not (status := marker.stat()).st_size
+                        and time.time() - status.st_mtime > _LOCK_TRY_S
+                    ):
+                        marker.unlink()
+            else:
+                with held:
+                    yield
+                return
+        raise self._busy()
 
     @contextmanager
     def explained(self) -> Iterator[None]:

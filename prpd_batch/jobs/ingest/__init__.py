@@ -140,7 +140,7 @@ def _decode_round(
     held: list[Task] = []
     outcomes: list[list[Outcome]] = []
     width, deadline, held_bytes = pool.width, time.monotonic() + _ROUND_S, 0
-    while batches and time.monotonic() < deadline and held_bytes < width * _ROUND_BYTES_PER_WORKER:
+    while batches:
         step = batches[: width * _BATCHES_PER_WORKER]
         del batches[: len(step)]
         decode = partial(decode_batch, inventory.archive, inventory.scales)
@@ -149,4 +149,6 @@ def _decode_round(
         held_bytes += sum(outcome.image_bytes for batch in fresh for outcome in batch)
         held += decoded
         outcomes += fresh
+        if time.monotonic() > deadline or held_bytes > width * _ROUND_BYTES_PER_WORKER:
+            break
     return held, outcomes

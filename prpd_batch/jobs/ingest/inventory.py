@@ -16,7 +16,8 @@ from prpd_batch.readers.protocol import Entry, File, Source
 _NO_ENTRY = Entry(asset="", channel="", time_ns=0, time_source="", timezone="", group="")
 
 
-class Rejection(NamedTuple):
+@dataclass(frozen=True)
+class Rejection:
     path: str
     reason: str
     message: str
