@@ -9,9 +9,11 @@ import pandas as pd
 
 from prpd_batch.catalog import Location, store_location
 from prpd_batch.errors import UsageError
+from prpd_batch.jobs.alarms import assess
+from prpd_batch.store.alarms import BOOKKEEPING, as_table, read_alarms
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.models import read_card, resolve_model
-from prpd_batch.store.recordings import QUANTITIES, read_recordings
+from prpd_batch.store.recordings import QUANTITIES, RECORDINGS, read_recordings
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -35,7 +37,7 @@ class Exported:
 def export(
     table: str, file: Location, *, model: str | None = None, store: Location | None = None
 ) -> Exported:
-    """Write `diagnoses` or `quantities`, one row a recording, to a .csv or .parquet file."""
+    """Write `diagnoses` or `quantities` (one row a recording) or `alarms` to .csv or .parquet."""
     path = Path(file)
     if table not in _TABLES:
         raise UsageError(f"There is no table {table!r}. Choose from {', '.join(_TABLES)}.")
@@ -77,6 +79,25 @@ def _quantities(snapshot: Snapshot, _model: str | None) -> pd.DataFrame:
     return read_recordings(snapshot, [*_IDENTITY, "unit", "duration_s", *QUANTITIES, "origin"])
 
 
+def _alarms(snapshot: Snapshot, model: str | None) -> pd.DataFrame:
+    """Every alarm as it stands now, closed ones last."""
+    assessment = assess(snapshot, model)
+    for caveat in assessment.caveats():
+        _log.warning(caveat)
+    frame = as_table(read_alarms(snapshot) | assessment.alarms).drop(columns=list(BOOKKEEPING))
+    about = RECORDINGS.read(snapshot, ["path", "origin"], frame["recording"])
+    origins = {"": ""} | {
+        model_id: "simulated" if read_card(snapshot, model_id).get("simulated") else "measured"
+        for model_id in set(frame["model"]) - {""}
+    }
+    frame = frame.drop(columns=["first_recording", "recording", "simulated"]).assign(
+        path=about["path"].array,
+        origin=about["origin"].array,
+        model_origin=frame["model"].map(origins).astype("str"),
+    )
+    return frame.sort_values(["state", "risk"], ascending=[True, False], kind="stable")
+
+
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:
     # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
     text: pd.DataFrame = frame.select_dtypes("str")
@@ -90,5 +111,5 @@ def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
     frame.to_parquet(path, index=False)
 
 
-_TABLES = {"diagnoses": _diagnoses, "quantities": _quantities}
+_TABLES = {"diagnoses": _diagnoses, "quantities": _quantities, "alarms": _alarms}
 _WRITERS = {".csv": _write_csv, ".parquet": _write_parquet}

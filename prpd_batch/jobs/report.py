@@ -1,26 +1,105 @@
-"""Each model's accuracy, written to the store and printed."""
+"""The morning report: accuracy and alarms into the store, and pages into a folder."""
 
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.catalog import FILE_NAME, Location, load_catalog, site_folder, store_location
 from prpd_batch.jobs.accuracy import record_accuracy
+from prpd_batch.jobs.alarms import assess_and_write
+from prpd_batch.jobs.pages import write_pages
+from prpd_batch.jobs.status import rejected_files
 from prpd_batch.pd.accuracy import Accuracy
+from prpd_batch.pd.alarms.ledger import Alarm
+from prpd_batch.reporting.alarms import RejectedFile, alarm_lines, by_risk, count_undiagnosed
+from prpd_batch.reporting.pages.fleet import News
+from prpd_batch.reporting.pages.folder import Folder
 from prpd_batch.reporting.tables import accuracy_tables
+from prpd_batch.store.alarms import mark_reported, recent_alarms, rows_reported, set_rows_reported
 from prpd_batch.store.models import model_ids
+from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
+from prpd_batch.store.snapshot import Snapshot
+
+# The pages keep this much of the past, so that a second run does not wipe the morning's news.
+_LATELY = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
 class Reported:
+    page: str | None  # the one to open
+    model: str | None
+    model_simulated: bool
+    caveats: list[str]
+    assets: int
+    undiagnosed: int  # recordings
+    highest_risk: int  # among open alarms
+    highest_new_risk: int
+    new_alarms: list[Alarm]  # raised or worsened since the last report
+    open_alarms: list[Alarm]  # those too; acknowledged ones are left out
+    closed_alarms: list[Alarm]  # since the last report
+    newly_rejected: list[RejectedFile]
     accuracy: list[Accuracy]
 
     def summary(self) -> str:
-        return (
-            accuracy_tables(self.accuracy) or "The store has no model yet. Run `prpd-batch train`."
+        lines = [accuracy_tables(self.accuracy), "", *self.caveats]
+        lines.append(
+            f"{self.assets:,} assets have {len(self.open_alarms):,} open alarms. Since the last "
+            f"report {len(self.new_alarms):,} are new or worse, {len(self.closed_alarms):,} have "
+            f"closed, and {len(self.newly_rejected):,} files were rejected."
         )
+        lines += alarm_lines(self.new_alarms)
+        lines.append(f"Open {self.page}" if self.page else "For the pages, add --out DIR.")
+        return "\n".join(lines).lstrip()
 
 
-def report(*, store: Location | None = None) -> Reported:
-    """Measure every model on the labelled recordings that it was not fitted on."""
+def report(
+    out: Location | None = None, *, model: str | None = None, store: Location | None = None
+) -> Reported:
+    """Measure every model, update the alarms, and write pages to `out` or the catalog's folder."""
     opened = Store(store_location(store))
-    return Reported(record_accuracy(opened, model_ids(opened.read())))
+    if out is None and (site_folder() / FILE_NAME).exists():
+        out = load_catalog().report
+    folder = None if out is None else Folder(out)
+    assessment = assess_and_write(opened, model)
+    accuracy = record_accuracy(opened, model_ids(opened.read()))
+
+    snapshot, since = opened.read(), assessment.now - _LATELY
+    recent, rejected = recent_alarms(snapshot, since), rejected_files(snapshot)
+    untold = {row: alarm for row, alarm in recent.items() if not alarm.reported}
+    first_untold = rows_reported(snapshot)
+    newly_rejected = [file for row, file in rejected.items() if row >= first_untold]
+    new = by_risk(alarm for alarm in untold.values() if alarm.state == "open")
+    if folder:
+        news = News(
+            new=new,
+            earlier=by_risk(a for a in recent.values() if a.reported and a.state == "open"),
+            closed=by_risk(alarm for alarm in recent.values() if alarm.state == "closed"),
+            rejected=[f for row, f in rejected.items() if row >= first_untold or f.since >= since],
+            still_rejected=len(rejected),
+        )
+        write_pages(folder, snapshot, assessment, news, accuracy)
+    # Last, so that news outlasts a report that fails.
+    opened.write("Report", partial(_note_as_told, untold, RECORDINGS.length(snapshot)))
+
+    standing = assessment.in_state("open")
+    return Reported(
+        page=str(folder.index) if folder else None,
+        model=assessment.basis.model or None,
+        model_simulated=assessment.basis.model_simulated,
+        caveats=assessment.caveats(),
+        assets=len(assessment.assets),
+        undiagnosed=count_undiagnosed(assessment.assets.values()),
+        highest_risk=max((alarm.risk for alarm in standing), default=0),
+        highest_new_risk=max((alarm.risk for alarm in new), default=0),
+        new_alarms=new,
+        open_alarms=standing,
+        closed_alarms=by_risk(alarm for alarm in untold.values() if alarm.state == "closed"),
+        newly_rejected=newly_rejected,
+        accuracy=accuracy,
+    )
+
+
+def _note_as_told(alarms: dict[int, Alarm], recordings: int, snapshot: Snapshot) -> None:
+    mark_reported(snapshot, alarms)
+    set_rows_reported(snapshot, recordings)

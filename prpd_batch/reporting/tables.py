@@ -20,6 +20,17 @@ def accuracy_tables(accuracies: Sequence[Accuracy]) -> str:
     return "\n\n".join(_sections(accuracies, detailed=True))
 
 
+def subset_tables(subset: Subset) -> dict[str, Column]:
+    """One model's tables on one subset, by title."""
+    return {
+        "Main figures": _headline(subset),
+        "Exact set": _exact_by_set(subset),
+        "Classification accuracy / false negatives": _paper_by_set(subset),
+        "Recall / precision": _by_class(subset),
+        "Exact set by charge scale, in patterns": _by_scale(subset),
+    }
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Rows of equal length as a table: the first column to the left, the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -11,7 +11,7 @@ app = typer.Typer()
 
 @app.command()
 def export(
-    table: Annotated[Literal["diagnoses", "quantities"], typer.Argument()],
+    table: Annotated[Literal["diagnoses", "quantities", "alarms"], typer.Argument()],
     file: Annotated[Path, typer.Argument(help="A .csv or .parquet file to write.")],
     model: options.Model = None,
     store: options.Store = None,

@@ -1,0 +1,133 @@
+"""Bring the alarms up to date with the store's recordings, diagnoses and labels."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count
+
+import msgspec
+
+from prpd_batch.catalog import Location, store_location
+from prpd_batch.jobs.alarms.basis import Basis
+from prpd_batch.jobs.alarms.evidence import Evidence
+from prpd_batch.jobs.alarms.levels import Levels
+from prpd_batch.jobs.alarms.survey import survey
+from prpd_batch.pd.alarms.condition import Asset
+from prpd_batch.pd.alarms.findings import find
+from prpd_batch.pd.alarms.ledger import Alarm, reconcile
+from prpd_batch.reporting.alarms import alarm_lines, by_risk, caveats
+from prpd_batch.store.alarms import ALARMS, CONDITIONS, alarm_rows, read_alarms, write_alarms
+from prpd_batch.store.repository import Store
+from prpd_batch.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The fleet at one snapshot and one moment. Making it changes nothing in the store."""
+
+    now: datetime
+    evidence: Evidence
+    levels: Levels
+    assets: dict[int, Asset]  # by the number of its name
+    alarms: dict[int, Alarm]  # by row: those that stand, and those that it closes
+    earlier: Mapping[int, Alarm]  # as the store has them
+
+    @property
+    def basis(self) -> Basis:
+        return self.evidence.basis
+
+    def in_state(self, *states: str) -> list[Alarm]:
+        return by_risk(alarm for alarm in self.alarms.values() if alarm.state in states)
+
+    def caveats(self) -> list[str]:
+        basis = self.basis
+        return caveats(self.assets.values(), basis.model, basis.model_simulated, basis.withheld)
+
+    def write(self, snapshot: Snapshot) -> None:
+        self.evidence.write(snapshot)
+        self.levels.write(snapshot)
+        changed = sorted(self.evidence.changed_assets)
+        encoded = [_encode(self.assets.get(number)) for number in changed]
+        CONDITIONS.write(snapshot, changed, {"condition": encoded})
+        write_alarms(snapshot, {n: a for n, a in self.alarms.items() if a != self.earlier.get(n)})
+
+
+@dataclass(frozen=True)
+class AlarmUpdate:
+    model: str
+    assets: int
+    open: int
+    acknowledged: int
+    announced: list[Alarm]  # raised or worsened by this update
+    closed: list[Alarm]
+    caveats: list[str]
+
+    def summary(self) -> str:
+        head = (
+            f"{self.assets:,} assets have {self.open:,} open alarms: "
+            f"{len(self.announced):,} are new or worse, and {len(self.closed):,} have closed."
+        )
+        return "\n".join([*self.caveats, head, *alarm_lines(self.announced)])
+
+
+def update_alarms(
+    *, model: str | None = None, now: datetime | None = None, store: Location | None = None
+) -> AlarmUpdate:
+    """Raise, update and close alarms. `now`, by default the present, decides what is overdue."""
+    done = assess_and_write(Store(store_location(store)), model, now)
+    changed = [
+        alarm
+        for row, alarm in done.alarms.items()
+        if row not in done.earlier or alarm.changed != done.earlier[row].changed
+    ]
+    return AlarmUpdate(
+        model=done.basis.model,
+        assets=len(done.assets),
+        open=len(done.in_state("open")),
+        acknowledged=len(done.in_state("acknowledged")),
+        announced=by_risk(alarm for alarm in changed if alarm.state == "open"),
+        closed=by_risk(alarm for alarm in changed if alarm.state == "closed"),
+        caveats=done.caveats(),
+    )
+
+
+def assess_and_write(store: Store, model: str | None, now: datetime | None = None) -> Assessment:
+    def change(snapshot: Snapshot) -> Assessment:
+        assessment = assess(snapshot, model, now)
+        assessment.write(snapshot)
+        return assessment
+
+    return store.write("Update alarms", change)
+
+
+def assess(snapshot: Snapshot, model: str | None = None, now: datetime | None = None) -> Assessment:
+    """Only assets with a changed recording are looked at again."""
+    now = now.astimezone(UTC) if now else datetime.now(UTC)
+    basis = Basis.of(snapshot, model)
+    evidence = Evidence(snapshot, basis)
+    levels = Levels(evidence)
+    assets = _unchanged_assets(snapshot, evidence.changed_assets)
+    assets |= survey(evidence, levels, evidence.changed_assets)
+    assets = dict(sorted(assets.items(), key=lambda item: item[1].name))
+
+    earlier = read_alarms(snapshot, alarm_rows(snapshot, "open", "acknowledged"))
+    findings = find(list(assets.values()), now, basis.settings)
+    simulated = [a.name for a in assets.values() if a.simulated or basis.model_simulated]
+    rows, new_rows = list(earlier), count(ALARMS.length(snapshot))
+    alarms = {
+        next(new_rows) if position is None else rows[position]: alarm
+        for position, alarm in reconcile(
+            list(earlier.values()), findings, now, basis.settings, basis.model, simulated
+        )
+    }
+    return Assessment(now, evidence, levels, assets, alarms, earlier)
+
+
+def _unchanged_assets(snapshot: Snapshot, changed: Iterable[int]) -> dict[int, Asset]:
+    texts = CONDITIONS.read(snapshot)["condition"].drop(list(changed), errors="ignore")
+    decode = msgspec.json.Decoder(Asset).decode
+    return {row: decode(text) for row, text in zip(texts.index, texts, strict=True) if text}
+
+
+def _encode(asset: Asset | None) -> str:
+    return msgspec.json.encode(asset).decode() if asset else ""

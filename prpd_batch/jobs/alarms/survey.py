@@ -1,0 +1,113 @@
+"""Working out the condition of assets from their recordings."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from prpd_batch.jobs.alarms.evidence import Evidence
+from prpd_batch.jobs.alarms.levels import Levels, Series
+from prpd_batch.pd.alarms.condition import Asset, Channel
+from prpd_batch.pd.alarms.echoes import SIMULTANEOUS_S, is_echo, mark_echoes
+from prpd_batch.pd.alarms.history import History, Positions, follow, sample, trend
+from prpd_batch.store.recordings import RECORDINGS
+from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.views import read_log_images
+
+_PAIRS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Followed:
+    """A channel's condition, with what it was drawn from."""
+
+    history: History
+    channel: Channel
+    sightings: dict[str, Positions]  # by source, in the history
+    series: dict[str, Series]  # by source
+
+    def sources_at(self, position: int) -> list[str]:
+        return [source for source, at in self.sightings.items() if position in at]
+
+
+def follow_assets(
+    evidence: Evidence, levels: Levels, assets: Iterable[int]
+) -> dict[int, list[Followed]]:
+    """The channels of these assets, with their sources' trends."""
+    settings = evidence.basis.settings
+    followed = {
+        asset: [Followed(history, *follow(history, settings), {}) for history in histories]
+        for asset, histories in evidence.histories(assets)
+    }
+    tracks = [(one, t) for own in followed.values() for one in own for t in one.channel.sources]
+    wanted = [
+        (track.source, one.history.recordings[sample(one.sightings[track.source])])
+        for one, track in tracks
+    ]
+    for (one, track), series in zip(tracks, levels.measure(wanted), strict=True):
+        one.series[track.source] = series
+        track.magnitude = trend(series.time_ns, series.magnitude, settings)
+        track.rate_hz = trend(series.time_ns, series.rate_hz, settings)
+    return followed
+
+
+def survey(evidence: Evidence, levels: Levels, assets: Iterable[int]) -> dict[int, Asset]:
+    followed = follow_assets(evidence, levels, assets)
+    pairs = [pair for channels in followed.values() for pair in _simultaneous(channels)]
+    for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+        _find_echoes(evidence.snapshot, pairs[start : start + _PAIRS_AT_ONCE])
+    latest = {
+        asset: max((one.channel for one in own), key=lambda c: c.last_time).last_recording
+        for asset, own in followed.items()
+    }
+    media = RECORDINGS.read(evidence.snapshot, ["medium"], list(latest.values()))["medium"]
+    conditions = {}
+    for (asset, own), medium in zip(followed.items(), media, strict=True):
+        rows = np.concatenate([one.history.recordings for one in own])
+        simulated = bool(evidence.columns["simulated"][rows].any())
+        stamp = int(evidence.columns["stamp"][rows].sum() >> 1)
+        channels = [one.channel for one in own]
+        _lead_to_the_strongest(channels)
+        conditions[asset] = Asset(evidence.words.text[asset], medium, simulated, channels, stamp)
+    return conditions
+
+
+type _Pair = tuple[Followed, int, Followed, int]  # two channels, each with a position in it
+
+
+def _simultaneous(channels: Sequence[Followed]) -> Iterable[_Pair]:
+    """Each source's latest sighting, with what a sibling saw at that time."""
+    for weak, strong in permutations([one for one in channels if one.sightings], 2):
+        for position in sorted({int(at[-1]) for at in weak.sightings.values()}):
+            apart_ns = abs(strong.history.time_ns - weak.history.time_ns[position])
+            nearest = int(apart_ns.argmin())
+            if (
+                apart_ns[nearest] <= SIMULTANEOUS_S * 1e9
+                and weak.channel.unit == strong.channel.unit
+            ):
+                yield weak, position, strong, nearest
+
+
+def _find_echoes(snapshot: Snapshot, pairs: Sequence[_Pair]) -> None:
+    rows = [
+        (weak.history.recordings[w], strong.history.recordings[s]) for weak, w, strong, s in pairs
+    ]
+    images = read_log_images(snapshot, np.unique(rows))
+    for (weak, w, strong, s), (weak_row, strong_row) in zip(pairs, rows, strict=True):
+        confirmed = {track.source for track in strong.channel.sources if track.confirmed}
+        origins = [source for source in strong.sources_at(s) if source in confirmed]
+        if origins and is_echo(images[weak_row], images[strong_row]):
+            sources = [name for name in weak.sources_at(w) if weak.sightings[name][-1] == w]
+            mark_echoes(weak.channel, strong.channel, sources, origins)
+
+
+def _lead_to_the_strongest(channels: Sequence[Channel]) -> None:
+    """An echo of an echo is one of their common origin."""
+    tracks = {(c.name, track.source): track for c in channels for track in c.sources}
+    for key, track in tracks.items():
+        passed = {key}
+        while (origin := track.echo_of) and (further := tracks[origin].echo_of):
+            passed.add(origin)
+            # Channels that took turns at being the stronger must not silence each other.
+            track.echo_of = None if further in passed else further

@@ -1,0 +1,1 @@
+"""The report's static pages, which need no server and no network."""

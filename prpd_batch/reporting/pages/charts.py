@@ -1,0 +1,76 @@
+"""Where the marks of an asset page's small charts go, in the units of their SVG."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from prpd_batch.pd.alarms.history import VERDICTS, History, moment
+
+LEFT, RIGHT, TOP, BOTTOM = 58, 294, 8, 72
+STRIP_RECORDINGS = 60
+# A steady source must look steady, so the axis spans at least this factor.
+_LEAST_SPAN = 4.0
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    time: datetime
+    value: float
+
+
+@dataclass(frozen=True)
+class TrendChart:
+    points: list[Point]
+    ticks: list[tuple[float, float]]  # y and value
+    before_y: float | None
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A channel's latest recordings, one cell each."""
+
+    times: list[datetime]
+    verdicts: list[str]
+    named: dict[str, list[bool]]
+
+
+def trend_chart(
+    time_ns: Sequence[int], values: Sequence[float], before: float | None
+) -> TrendChart | None:
+    """On a logarithmic axis, on which every doubling is the same step."""
+    shown = [(time, value) for time, value in zip(time_ns, values, strict=True) if value > 0]
+    if len(shown) < 2:
+        return None
+    low, high = (math.log10(end(value for _, value in shown)) for end in (min, max))
+    span = 1.1 * max(high - low, math.log10(_LEAST_SPAN))
+    low, (first, last) = (low + high - span) / 2, (shown[0][0], shown[-1][0])
+
+    def x(time: int) -> float:
+        return round(LEFT + (RIGHT - LEFT) * (time - first) / max(last - first, 1), 1)
+
+    def y(value: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * (math.log10(value) - low) / span, 1)
+
+    decades = range(math.floor(low), math.ceil(low + span))
+    ladder = [step * 10.0**decade for decade in decades for step in (1, 2, 5)]
+    ticks = [(y(value), value) for value in ladder if TOP <= y(value) <= BOTTOM]
+    return TrendChart(
+        [Point(x(time), y(value), moment(time), value) for time, value in shown],
+        ticks[:: math.ceil(len(ticks) / 4) or 1],
+        y(before) if before else None,
+    )
+
+
+def strip(history: History) -> Strip:
+    latest = np.s_[-STRIP_RECORDINGS:]
+    named = {source: seen[latest] for source, seen in history.named.items()}
+    return Strip(
+        [moment(time) for time in history.time_ns[latest]],
+        [VERDICTS[code] for code in history.verdict[latest]],
+        {source: seen.tolist() for source, seen in named.items() if seen.any()},
+    )

@@ -1,0 +1,58 @@
+"""The patterns by which a recording is shown, or compared with another."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from prpd_batch.pd.likeness import Image
+from prpd_batch.store.diagnoses import read_pattern_diagnoses
+from prpd_batch.store.patterns import IMAGES, PATTERNS, pattern_rows
+from prpd_batch.store.recordings import RECORDINGS
+from prpd_batch.store.snapshot import Snapshot
+
+
+class Counts(NamedTuple):
+    counts: NDArray[np.uint32]
+    charge_scale: float
+    unit: str
+    above_scale: int
+
+
+def read_log_images(snapshot: Snapshot, recordings: ArrayLike) -> dict[int, Image]:
+    """Each recording's first window."""
+    about = RECORDINGS.read(snapshot, ["first_pattern", "noise_floor"], recordings)
+    rows = about["first_pattern"].to_numpy()
+    bases = PATTERNS.read(snapshot, ["log_base"], rows)["log_base"]
+    images = map(Image, IMAGES["log_counts"].read(snapshot, rows), bases, about["noise_floor"])
+    return dict(zip(about.index.tolist(), images, strict=True))
+
+
+def read_counts(snapshot: Snapshot, pattern: int) -> Counts:
+    about = PATTERNS.read(snapshot, ["recording", "charge_scale", "above_scale"], [pattern])
+    [(recording, scale, above)] = about.itertuples(index=False)
+    [unit] = RECORDINGS.read(snapshot, ["unit"], [recording])["unit"]
+    return Counts(IMAGES["counts"].read(snapshot, np.array([pattern]))[0], scale, unit, above)
+
+
+def telling_patterns(
+    snapshot: Snapshot, recordings: Sequence[int], model_id: str = "", diagnosed: Sequence[int] = ()
+) -> pd.DataFrame:
+    """The patterns of one window of each recording, at its largest scale and its smallest.
+
+    For those that the model has `diagnosed` it is the window in which it saw most, else the first.
+    """
+    patterns = PATTERNS.read(snapshot, rows=pattern_rows(snapshot, recordings))
+    patterns["windows"] = patterns.groupby("recording")["window"].transform("max") + 1
+    judged = (patterns["windows"] > 1) & patterns["recording"].isin(diagnosed)
+    evidence = pd.Series(0.0, patterns.index)
+    if judged.any():
+        probability, _ = read_pattern_diagnoses(snapshot, model_id, patterns.index[judged])
+        evidence[judged] = probability[:, :-1].sum(axis=1)
+    best = evidence.groupby(patterns["recording"]).transform("idxmax")
+    patterns = patterns[patterns["window"] == patterns["window"][best].to_numpy()]
+    scales = patterns.groupby("recording")["charge_scale"]
+    ends = [patterns["charge_scale"] == scales.transform(end) for end in ("min", "max")]
+    return patterns[ends[0] | ends[1]]
