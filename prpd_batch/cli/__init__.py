@@ -1,6 +1,8 @@
 """The `prpd-batch` command. Nothing heavy is imported until a command runs."""
 
+import atexit
 import errno
+import gc
 import logging
 import pkgutil
 import signal
@@ -29,6 +31,9 @@ def main() -> None:
     log.setLevel(logging.INFO)
     # A scheduler's SIGTERM gets the clean shutdown that Ctrl-C gets.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Imports and listings make many objects and little garbage; looking for it costs a fifth more.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="prpd-batch")
     except PrpdError as error:

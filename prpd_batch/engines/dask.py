@@ -22,7 +22,10 @@ type Task = Delayed
 
 
 def task(function: Callable[..., Any], *needs: Task) -> Task:
-    """A call of `function` on the results of other tasks. Bind other arguments with `partial`."""
+    """A call of `function` on the results of other tasks. Bind other arguments with `partial`.
+
+    A result that is held should be no list or tuple, as Dask would walk through all of it.
+    """
     return delayed(function, pure=False, traverse=False)(*needs)  # type: ignore[no-any-return]
 
 

@@ -153,7 +153,7 @@ def bin_recording[T](
     if not fixed and pulses.full_scale > 0:
         fixed = (tidy(pulses.full_scale * factor),)
     # The first pulses nearly always choose the scales that all would, which saves a second pass.
-    guess = fixed or _survey(pulses, windows, unit)
+    guess, surveyed = (fixed, 0) if fixed else _survey(pulses, windows, duration_s)
     while True:
         run, meter = _Pass(pulses, phase_offset_deg, guess), np.zeros(4)
         patterns: list[T] = []
@@ -167,7 +167,7 @@ def bin_recording[T](
                 levels += tally.levels
         if len(windows) > 1:
             overview = _Overview.of(levels, duration_s)
-        chosen = overview.scales(run.totals[2], unit)
+        chosen = guess if surveyed == run.pulses else overview.scales(run.totals[2], unit)
         if fixed or chosen == guess:
             break
         guess = chosen
@@ -200,11 +200,17 @@ def _windows(pulses: Pulses, duration_s: float) -> list[_Window]:
     return [*(_Window(start, start + WINDOW_S, WINDOW_S) for start in starts[:-1]), last]
 
 
-def _survey(pulses: Pulses, windows: Sequence[_Window], unit: str) -> tuple[float, ...]:
+def _survey(
+    pulses: Pulses, windows: Sequence[_Window], duration_s: float
+) -> tuple[tuple[float, ...], int]:
+    """The scales that the first pulses choose, and how many pulses those were."""
     run, whole = _Pass(pulses, 0.0, ()), _Window(windows[0].start_s, windows[-1].end_s, 0.0)
-    [tally] = run.tallies(islice(pulses.blocks(), _SURVEY_BLOCKS), [whole])
-    seen_s = run.latest_s - whole.start_s or math.nan
-    return _Overview.of(tally.levels, seen_s).scales(run.totals[2], unit)
+    blocks = pulses.blocks()
+    [tally] = run.tallies(islice(blocks, _SURVEY_BLOCKS), [whole])
+    if next(blocks, None):
+        duration_s = run.latest_s - whole.start_s or math.nan
+    overview = _Overview.of(tally.levels, duration_s)
+    return overview.scales(run.totals[2], UNITS[pulses.unit][0]), run.pulses
 
 
 def _patterns(

@@ -45,7 +45,7 @@ def measure(
     """`totals` and `levels` are the kernel's; `meter` is None for pulses that have no times."""
     total, squares, largest, at_largest = totals.tolist()
     per_second = 1 / duration_s if duration_s > 0 else math.nan
-    qm = [min(_exceeded(levels, half, _QM_RATE_HZ / per_second), largest) for half in (0, 1)]
+    qm = np.minimum(_exceeded(levels, _QM_RATE_HZ / per_second), largest).tolist()
     if meter is not None:
         run_meter(np.zeros(_SETTLING_TICKS, np.float32), meter)
     return Quantities(
@@ -78,14 +78,16 @@ def run_meter(peaks: NDArray[np.float32], meter: NDArray[np.float64]) -> None:
 
 
 @compiled
-def _exceeded(levels: NDArray[np.uint32], half: int, pulses: float) -> float:
-    """The magnitude that so many pulses of one half cycle exceed, to about 1%; NaN if too few."""
-    width, above = LOG_PHASE_BINS // 2, 0
-    for level in range(LEVELS - 1, -1, -1):
-        here = 0
-        for count in levels[level, half * width : (half + 1) * width]:
-            here += count
-        if here and above + here >= pulses:
-            return float(2 ** ((level + 0.5) / LEVELS_PER_OCTAVE + LOWEST_OCTAVE))
-        above += here
-    return math.nan
+def _exceeded(levels: NDArray[np.uint32], pulses: float) -> NDArray[np.float64]:
+    """By half cycle, the magnitude that so many pulses exceed, to about 1%; NaN if too few."""
+    width = LOG_PHASE_BINS // 2
+    found, above = np.full(2, np.nan), np.zeros(2, np.int64)
+    halves = levels.reshape(-1)
+    for index in range(2 * LEVELS - 1, -1, -1):
+        here, half = np.uint32(0), index % 2
+        for column in range(width):
+            here = np.uint32(here + halves[np.uint64(index * width + column)])
+        if here and above[half] < pulses <= above[half] + here:
+            found[half] = 2 ** ((index // 2 + 0.5) / LEVELS_PER_OCTAVE + LOWEST_OCTAVE)
+        above[half] += here
+    return found

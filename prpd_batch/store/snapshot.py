@@ -11,6 +11,7 @@ import icechunk
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.storage import StorePath
 
 type Variable = tuple[tuple[str, ...], NDArray[Any]]
 
@@ -30,6 +31,10 @@ class Snapshot:
     def __init__(self, session: icechunk.Session, base: str | None = None) -> None:
         self.session = session
         self.base = base or session.snapshot_id  # the commit that it started from
+        self._arrays: dict[str, zarr.Array[Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.session, self.base)
 
     def group(self, path: str) -> zarr.Group | None:
         try:
@@ -48,8 +53,9 @@ class Snapshot:
         return zarr.create_group(self.session.store, path=path) if group is None else group
 
     def array(self, path: str) -> zarr.Array[Any]:
-        mode = "r" if self.session.read_only else "r+"
-        return zarr.open_array(self.session.store, path=path, mode=mode, zarr_format=3)
+        if path not in self._arrays:
+            self._arrays[path] = zarr.Array.open(StorePath(self.session.store, path))
+        return self._arrays[path]
 
     def attrs(self, path: str) -> dict[str, Any]:
         """A group's attributes; none if there is no such group."""
@@ -65,6 +71,7 @@ class Snapshot:
 
     def put(self, path: str, variables: Mapping[str, Variable], attrs: Mapping[str, Any]) -> None:
         """Replace a group with whole arrays, each given as (dimension names, values)."""
+        self._arrays.clear()
         group = zarr.create_group(
             self.session.store, path=path, overwrite=True, attributes=dict(attrs)
         )

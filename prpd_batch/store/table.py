@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Column:
     units: str = ""
     across: tuple[str, int] | None = None  # the name and length of a second dimension
 
-    @property
+    @cached_property
     def blank(self) -> Any:
         """What a cell that was never written holds."""
         if isinstance(self.dtype, tuple):

@@ -43,7 +43,7 @@ def show(title, figures, unit):
     print(title)
     for (name, through), value in figures.items():
         ratio = value / figures["ours", through]
-        print(f"  {name:6}{through:8}{value:8.2f} {unit}   {ratio:5.1f} x ours", flush=True)
+        print(f"  {name:8}{through:8}{value:8.2f} {unit}   {ratio:5.1f} x ours", flush=True)
 
 
 def small(scratch):
@@ -52,7 +52,11 @@ def small(scratch):
         for n, pulses in enumerate(np.random.default_rng(SEED).integers(6000, 30_000, 4000)):
             write_recording(archive / f"bay{n % 40}" / f"{n}.PD", SEED + n, pulses)
         settle()
-    show("4,000 files of about 18,000 pulses", race(archive, scratch / "store", ["fast"]), "s")
+    show(
+        "4,000 files of about 18,000 pulses",
+        race(archive, scratch / "store", ["fast", "batched"]),
+        "s",
+    )
     size, files = disk_use(scratch / "store")
     patterns = prpd_batch.open_store(scratch / "store")["patterns"].sizes["pattern"]
     print(f"  {size / patterns / 1000:.1f} kB a pattern; {patterns:,} patterns in {files} files")

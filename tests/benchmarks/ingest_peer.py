@@ -1,6 +1,8 @@
 """The best public method: Dask threads, memmap, a 2-D histogram, and to_zarr.
 
-usage: python ingest_peer.py numpy|fast ARCHIVE STORE
+usage: python ingest_peer.py numpy|fast|batched ARCHIVE STORE
+
+`fast` has fast-histogram for NumPy's. `batched` has too, and 32 files a task and chunk, not one.
 """
 
 import sys
@@ -12,14 +14,14 @@ import numpy as np
 import xarray as xr
 from zarr.codecs import BloscCodec
 
-FILES_PER_CHUNK = 32
+FILES_PER_BATCH = 32
 SCALE = 2e-9
 
 
 def histogram(path, method):
     magnitude = abs(np.memmap(path, [("q", "<f4"), ("t", "<f8")], "r")["q"])
     phase = np.memmap(path.with_suffix(".PH"), "<f8", "r")
-    if method == "fast":
+    if method != "numpy":
         from fast_histogram import histogram2d
     else:
         histogram2d = lambda *a, **k: np.histogram2d(*a, **k)[0]  # noqa: E731
@@ -32,7 +34,7 @@ def histograms(paths, method):
 
 def ingest(method, archive, store):
     paths = sorted(Path(archive).rglob("*.PD"))
-    size = FILES_PER_CHUNK if len(paths) > 100 else 1
+    size = FILES_PER_BATCH if method == "batched" else 1
     chunks = [paths[i : i + size] for i in range(0, len(paths), size)]
     blocks = [
         da.from_delayed(dask.delayed(histograms)(chunk, method), (len(chunk), 400, 500), "uint32")

@@ -42,12 +42,19 @@ class Decoded(NamedTuple):
     images: list[Compressed]
 
 
-def decode_batch(archive: Archive, scales: Sequence[Scale], items: Sequence[Item]) -> list[Decoded]:
-    return [decode(archive, scales, item) for item in items]
+@dataclass(frozen=True)
+class Batch:
+    """What a worker holds between decoding and writing."""
+
+    sources: list[Decoded]
 
 
-def outcomes_of(batch: Sequence[Decoded]) -> list[Outcome]:
-    return [decoded.outcome for decoded in batch]
+def decode_batch(archive: Archive, scales: Sequence[Scale], items: Sequence[Item]) -> Batch:
+    return Batch([decode(archive, scales, item) for item in items])
+
+
+def outcomes_of(batch: Batch) -> list[Outcome]:
+    return [decoded.outcome for decoded in batch.sources]
 
 
 def decode(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
@@ -77,13 +84,13 @@ def write_images(
     fork: Snapshot,
     first_row: int,
     picks: Sequence[tuple[int, int, int, str]],
-    *batches: Sequence[Decoded],
+    *batches: Batch,
 ) -> Snapshot:
     """Write the picked (batch, source, pattern, hash) from `first_row` on. Owns their shards."""
     Store.require_shared(location, fork)
     patterns = []
     for batch, source, pattern, expected in picks:
-        outcome, images = batches[batch][source]
+        outcome, images = batches[batch].sources[source]
         if outcome.columns.get("hash") != expected:  # decoded again after its worker died
             raise PrpdError(f"{outcome.item.source.path} changed during ingest. Run again.")
         patterns.append(images[pattern])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from prpd_batch.jobs.ingest.inventory import Inventory, Item, description, entry_key
+from prpd_batch.jobs.ingest.inventory import Inventory, Item, description, entry_key, printable
 from prpd_batch.readers.protocol import Entry
 from prpd_batch.store.recordings import RECORDINGS, rows_in_state
 from prpd_batch.store.snapshot import Snapshot
@@ -39,6 +39,11 @@ def tidy_up(inventory: Inventory, snapshot: Snapshot) -> int:
     absent = RECORDINGS.read(snapshot, ["archive"], rows.index[~listed & (rows.state != "stored")])
     gone = absent.index[absent.archive == inventory.archive.root]
     RECORDINGS.write(snapshot, gone, {"state": ["superseded"] * len(gone)})
+
+    unclaimed = snapshot.attrs("recordings").get("unclaimed_files", {})
+    if unclaimed.get(root := printable(inventory.archive.root), 0) != inventory.unrecognised:
+        unclaimed = unclaimed | {root: inventory.unrecognised}
+        snapshot.set_attrs("recordings", {"unclaimed_files": unclaimed})
 
     rows = rows[listed]
     items = {item.path_key: item for item in inventory.items}

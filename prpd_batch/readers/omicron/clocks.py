@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
+from prpd_batch.pd.compiled import compiled
 from prpd_batch.readers.omicron.records import fill, name_of, partial_record, record_count
 from prpd_batch.readers.protocol import File, Opener
 
@@ -100,22 +101,28 @@ def _line_trigger(stream: BufferedIOBase, file: File) -> Clock | None:
 def _from_cycle_starts(
     kind: str, times: NDArray[np.float64], span_s: tuple[float, float]
 ) -> Clock | None:
-    periods = times[1:] - times[:-1]
-    if not len(periods):
+    frequency_hz, rate_hz, regular_share = _cycle_rates(times)
+    if not frequency_hz > 0:
         return None
-    sample = np.sort(periods[:: max(1, len(periods) // 101)])
-    if not (typical_s := float(sample[len(sample) // 2])) > 0:
-        return None
-    regular = abs(periods - typical_s) < 0.1 * typical_s
-    regular_s = float(periods.sum(where=regular))
-    frequency_hz = np.count_nonzero(regular) / regular_s
-    # Across missed triggers the phase runs on at the usual frequency.
-    rate_hz = np.full(len(times), frequency_hz)
-    np.divide(1, periods, out=rate_hz[:-1], where=regular)
-    steady = regular_s >= (1 - _IRREGULAR_SHARE) * float(times[-1] - times[0])
+    steady = regular_share >= 1 - _IRREGULAR_SHARE
     fault = "" if steady else f"the cycles in .{kind} are irregular or missing"
-    phase = np.broadcast_to(0.0, len(times))
-    return Clock(kind, *span_s, frequency_hz, times, phase, rate_hz, fault)
+    return Clock(kind, *span_s, frequency_hz, times, np.zeros(len(times)), rate_hz, fault)
+
+
+@compiled
+def _cycle_rates(times: NDArray[np.float64]) -> tuple[float, NDArray[np.float64], float]:
+    """The usual frequency, each cycle's own, and the share of the time in regular cycles."""
+    periods, rate_hz = times[1:] - times[:-1], np.empty(len(times))
+    typical_s = np.median(periods[:: max(1, len(periods) // 101)]) if len(periods) else 0.0
+    regular = np.abs(periods - typical_s) < 0.1 * typical_s
+    regular_s = (periods * regular).sum()
+    if not regular_s > 0:
+        return math.nan, rate_hz, 0.0
+    frequency_hz = regular.sum() / regular_s
+    # Across missed triggers the phase runs on at the usual frequency.
+    for i in range(len(times)):
+        rate_hz[i] = 1 / periods[i] if i < len(periods) and regular[i] else frequency_hz
+    return frequency_hz, rate_hz, regular_s / (times[-1] - times[0])
 
 
 def _finite[A: NDArray[np.floating]](values: A, file: File) -> A:
