@@ -25,7 +25,7 @@ def image(rows, phase_deg):
 def draw(name, rng):
     if name == "bar":
         phase_deg = rng.uniform(0, 90, 3000) + 180 * rng.integers(2, size=3000)
-        return image(rng.normal(rng.uniform(140, 150), 1, 3000), phase_deg)
+        return image(rng.normal(rng.uniform(140, 146), 2.5, 3000), phase_deg)
     if name == "spot":
         return image(rng.normal(rng.uniform(110, 120), 4, 600), rng.normal(270, 12, 600))
     if name == "comb":
@@ -67,6 +67,12 @@ def test_it_names_mixtures_after_learning_from_single_sources(model):
     prediction = model.predictor(CPU)(recordings(labels, seed=2))
     assert ["+".join(np.array(CLASSES)[named]) for named in prediction.named] == labels
     assert prediction.probability[prediction.named].min() > 0.5
+
+
+def test_a_shape_that_it_never_saw_is_unfamiliar(model):
+    predict = model.predictor(CPU)
+    assert predict(recordings(["comb"] * 5, seed=2)).unfamiliar.all()
+    assert predict(recordings(CLASSES * 10, seed=2)).unfamiliar.mean() <= 0.1
 
 
 def test_a_flip_of_180_degrees_changes_nothing(model):

@@ -11,14 +11,13 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from prpd_batch.learn.superposed.canvas import OCTAVE
 from prpd_batch.learn.superposed.sets import MOST_SOURCES
 
-_FINE, _MIDDLE, _COARSE = 24, 48, 96  # channels, at a half, a quarter and an eighth of the size
-EMBEDDING = 4 * _COARSE
+_FINE, MIDDLE, _COARSE = 24, 48, 96  # channels, at a half, a quarter and an eighth of the size
+_WIDE = 2 * _COARSE
 
 
 class Features(NamedTuple):
     middle: Tensor
     coarse: Tensor
-    embedding: Tensor  # (n, EMBEDDING)
     evidence: Tensor  # (n, K + 5): for each source, then for each number of sources
 
 
@@ -48,19 +47,19 @@ class Layers(nn.Module):
     def __init__(self, sources: int) -> None:
         super().__init__()
         self.stem = Wrapped(2, _FINE, kernel=4, stride=2)
-        self.to_middle = Wrapped(_FINE, _MIDDLE, stride=2)
+        self.to_middle = Wrapped(_FINE, MIDDLE, stride=2)
         # Its running mean learns what magnitudes are usual, in whatever unit.
         self.usual_magnitude = nn.BatchNorm2d(1, affine=False, momentum=0.01)
-        self.position = nn.Linear(3, _MIDDLE)
-        self.middle = Wrapped(_MIDDLE, _MIDDLE)
-        self.to_coarse = Wrapped(_MIDDLE, _COARSE, stride=2)
+        self.position = nn.Linear(3, MIDDLE)
+        self.middle = Wrapped(MIDDLE, MIDDLE)
+        self.to_coarse = Wrapped(MIDDLE, _COARSE, stride=2)
         self.half_cycles = Wrapped(2 * _COARSE, _COARSE, kernel=1)
         self.coarse = Wrapped(_COARSE, _COARSE)
         self.context = nn.Linear(_COARSE, _COARSE)
-        self.widen = Wrapped(_COARSE, EMBEDDING // 2, kernel=1)
-        self.evidence = nn.Linear(EMBEDDING, sources + MOST_SOURCES + 1)
-        self.narrow = nn.Conv2d(EMBEDDING // 2, _MIDDLE, 1)
-        self.owner = nn.Conv2d(_MIDDLE, 4 * (sources + 1), 1)
+        self.widen = Wrapped(_COARSE, _WIDE, kernel=1)
+        self.evidence = nn.Linear(2 * _WIDE, sources + MOST_SOURCES + 1)
+        self.narrow = nn.Conv2d(_WIDE, MIDDLE, 1)
+        self.owner = nn.Conv2d(MIDDLE, 4 * (sources + 1), 1)
         self.to(memory_format=torch.channels_last)
 
     def forward(self, counts: Tensor, floor: Tensor) -> Features:
@@ -80,8 +79,8 @@ class Layers(nn.Module):
         coarse = relu(self.widen(x))
         x = coarse * mask
         mean = x.sum(dim=(2, 3)) / (mask.sum(dim=(2, 3)) + 1)
-        embedding = torch.cat([x.amax(dim=(2, 3)), mean], dim=1)
-        return Features(middle, coarse, embedding, self.evidence(embedding).float())
+        pooled = torch.cat([x.amax(dim=(2, 3)), mean], dim=1)
+        return Features(middle, coarse, self.evidence(pooled).float())
 
     def ownership(self, features: Features) -> Tensor:
         """(n, K + 1, rows / 2, 32): logits of the source (last: noise) that a pulse is from."""

@@ -12,14 +12,17 @@ from torch.nn.functional import interpolate
 from prpd_batch.learn.examples import Examples
 from prpd_batch.learn.protocol import Model, Predictor, Recipe
 from prpd_batch.learn.superposed.canvas import ROWS, SHORT_ROWS, to_canvas, to_log_rows
-from prpd_batch.learn.superposed.layers import Features, Layers, Wrapped
+from prpd_batch.learn.superposed.layers import Layers, Wrapped
 from prpd_batch.learn.superposed.network import OverlayNetwork
-from prpd_batch.learn.superposed.overlay import OWNER_CELL, Variation
+from prpd_batch.learn.superposed.novelty import Memory, looks
+from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays, Variation, thin
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.prediction import Prediction
 from prpd_batch.pd.verdict import window_starts
 
 _SCORING_BATCH = {"cpu": 64, "cuda": 1024}
+_TEMPERATURES = np.geomspace(0.7, 3, 30).tolist()
+_SHORTER = 0.25
 
 
 class Superposed(Model):
@@ -30,6 +33,7 @@ class Superposed(Model):
     def __init__(self, classes: Sequence[str]) -> None:
         super().__init__(classes)
         self.network = OverlayNetwork(len(classes) - 1, self.variation, self.ownership_weight)
+        self.memory = Memory(len(classes))
         self.register_buffer("temperature", torch.ones(1))
 
     @staticmethod
@@ -41,7 +45,7 @@ class Superposed(Model):
             steps_per_epoch=600,
             learning_rate=4e-3,
             patience=None,
-            weight_decay=0.05,
+            weight_decay=0.15,
             averaging=0.998,
         )
 
@@ -49,17 +53,27 @@ class Superposed(Model):
         return [self.network]
 
     def calibrate(self, training: Examples, validation: Examples, device: torch.device) -> None:
+        network, sets = self.network, self.network.sets
+        pool = {name: values.to(device) for name, values in network.pool(training).items()}
+        batches = list(network.as_recorded(pool))
+        # A shorter recording of a known defect is no stranger.
+        batches += [batch._replace(counts=thin(batch.counts, _SHORTER)) for batch in batches]
+        self.memory.remember(self._examine(batches)[1], pool["label"].repeat(2))
         if not len(validation):
             return
-        network = self.network
+
         pool = {name: values.to(device) for name, values in network.pool(validation).items()}
         batches = list(network.validation_batches(pool))
-        evidence = torch.cat([network.layers(b.counts, b.floor).evidence for b in batches])
-        scores, present = network.sets.scores(evidence), torch.cat([b.present for b in batches])
-        candidates = np.geomspace(0.7, 3, 30).tolist()
-        self.temperature.fill_(
-            min(candidates, key=lambda t: network.sets.loss(scores / t, present))
-        )
+        evidence, seen = self._examine(batches)
+        present = torch.cat([batch.present for batch in batches])
+
+        def surprise(temperature: float) -> float:
+            return float(sets.loss((sets.probability(evidence, temperature) + 1e-9).log(), present))
+
+        self.temperature.fill_(min(_TEMPERATURES, key=surprise))
+        named = sets.decode(sets.probability(evidence, self.temperature))
+        distance = self.memory.distance(seen, named)[: len(pool["label"])]
+        self.memory.set_limit(distance[pool["label"] < network.sources])
 
     def predictor(self, device: torch.device) -> Predictor:
         layers, sets = self._fused_layers(), self.network.sets
@@ -69,11 +83,14 @@ class Superposed(Model):
             windows = window_starts(inputs)
             probability = np.empty((len(windows), len(self.classes)), np.float32)
             named = np.empty(probability.shape, np.bool_)
-            unfamiliar = np.zeros(len(windows), np.bool_)
-            for rows, features, _ in _read(layers, inputs, windows, device):
-                chance = (sets.scores(features.evidence) / self.temperature).softmax(dim=1)
+            unfamiliar = np.empty(len(windows), np.bool_)
+            for rows, counts, floor, _ in _batches(inputs, windows, device):
+                evidence, seen = _examine(layers, counts, floor)
+                chance = sets.probability(evidence, self.temperature)
+                decoded = sets.decode(chance)
+                strange = self.memory.distance(seen, decoded) > self.memory.limit
                 probability[rows] = sets.marginals(chance).cpu().numpy()
-                named[rows] = sets.decode(chance).cpu().numpy()
+                named[rows], unfamiliar[rows] = decoded.cpu().numpy(), strange.cpu().numpy()
             # The scales of a window share one logarithmic image, and so one answer.
             window = np.searchsorted(windows, np.arange(len(inputs)), side="right") - 1
             return Prediction(probability[window], named[window], unfamiliar[window])
@@ -89,12 +106,17 @@ class Superposed(Model):
         For each, (sources named + 1, 160, 64) shares that sum to 1. The last is the background's.
         """
         layers, shares = self._fused_layers(), {}
-        for rows, features, first_rows in _read(layers, inputs, patterns, self.temperature.device):
-            logits = interpolate(layers.ownership(features), None, OWNER_CELL, "bilinear").cpu()
+        for rows, counts, floor, first_rows in _batches(inputs, patterns, self.temperature.device):
+            logits = layers.ownership(layers(counts, floor))
+            logits = interpolate(logits, scale_factor=OWNER_CELL, mode="bilinear").cpu()
             for row, own, first in zip(rows, logits, first_rows, strict=True):
                 owners = torch.from_numpy(np.append(named[row], True))
                 shares[row] = to_log_rows(own[owners].softmax(dim=0).numpy(), first)
         return [shares[row] for row in sorted(shares)]
+
+    def _examine(self, batches: list[Overlays]) -> tuple[Tensor, Tensor]:
+        found = [_examine(self.network.layers, batch.counts, batch.floor) for batch in batches]
+        return torch.cat([each[0] for each in found]), torch.cat([each[1] for each in found])
 
     def _fused_layers(self) -> Layers:
         layers = copy.deepcopy(self.network.layers).eval()
@@ -104,10 +126,16 @@ class Superposed(Model):
         return layers.requires_grad_(False)
 
 
-def _read(
-    layers: Layers, inputs: Inputs, patterns: NDArray[np.intp], device: torch.device
-) -> Iterator[tuple[NDArray[np.intp], Features, NDArray[np.int64]]]:
-    """Batches of positions in `patterns`, their features, and where their canvases start."""
+def _examine(layers: Layers, counts: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """The evidence for each source, and how each looks."""
+    features = layers(counts, floor)
+    return features.evidence, looks(features.middle, layers.ownership(features), counts)
+
+
+def _batches(
+    inputs: Inputs, patterns: NDArray[np.intp], device: torch.device
+) -> Iterator[tuple[NDArray[np.intp], Tensor, Tensor, NDArray[np.int64]]]:
+    """Canvases of one height: positions in `patterns`, counts, floors and first log rows."""
     size = _SCORING_BATCH[device.type]
     for start in range(0, len(patterns), size):
         canvas = to_canvas(inputs, patterns[start : start + size])
@@ -115,5 +143,5 @@ def _read(
         for height, chosen in ((SHORT_ROWS, short), (ROWS, ~short)):
             if chosen.any():
                 counts = torch.from_numpy(canvas.counts[chosen, :height]).to(device)
-                features = layers(counts, torch.from_numpy(canvas.floor[chosen]).to(device))
-                yield start + np.flatnonzero(chosen), features, canvas.first_log_row[chosen]
+                floor = torch.from_numpy(canvas.floor[chosen]).to(device)
+                yield start + np.flatnonzero(chosen), counts, floor, canvas.first_log_row[chosen]

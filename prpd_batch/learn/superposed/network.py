@@ -16,7 +16,7 @@ from prpd_batch.learn.superposed.sets import Sets
 _DOUBT = 0.03
 _VALIDATION_BATCH, _VALIDATION_MIXTURES = 128, 256
 # Validation mixes recordings as they are, but for what differs between any two sessions.
-_UNVARIED = Variation(
+UNVARIED = Variation(
     sizes=(0.0, 0.0, 0.7, 0.3),
     p_same_class=0,
     p_other_noise=0,
@@ -51,12 +51,10 @@ class OverlayNetwork(Network):
 
     def validation_batches(self, pool: Pool) -> Iterator[Overlays]:
         """Every recording as it is, then mixtures of them."""
-        windows = torch.arange(len(pool["label"]), device=pool["label"].device)
-        for rows in windows.split(_VALIDATION_BATCH):
-            yield self._as_recorded(pool, rows)
+        yield from self.as_recorded(pool)
         if len(pool["classes"]) > 1:
             for _ in range(_VALIDATION_MIXTURES // _VALIDATION_BATCH):
-                yield overlay(pool, _VALIDATION_BATCH, self.sources, _UNVARIED)
+                yield overlay(pool, _VALIDATION_BATCH, self.sources, UNVARIED)
 
     def assess(self, batch: Batch) -> Assessment:
         counts, floor, present, owned = batch
@@ -70,12 +68,14 @@ class OverlayNetwork(Network):
         healthy = present.sum(dim=1, keepdim=True) == 0
         return Assessment(loss, logits, torch.cat([present, healthy], dim=1))
 
-    def _as_recorded(self, pool: Pool, rows: Tensor) -> Overlays:
-        source, noise = (half[rows, None, 1:-1] for half in pool["parts"].chunk(2))
-        label = one_hot(pool["label"][rows], self.sources + 1).float()
-        owned = avg_pool2d(source, OWNER_CELL, divisor_override=1) * label[:, :, None, None]
-        owned[:, -1:] += avg_pool2d(noise, OWNER_CELL, divisor_override=1)
-        return Overlays((source + noise)[:, 0], pool["floor"][rows], label[:, :-1], owned)
+    def as_recorded(self, pool: Pool) -> Iterator[Overlays]:
+        for start in range(0, len(pool["label"]), _VALIDATION_BATCH):
+            rows = slice(start, min(start + _VALIDATION_BATCH, len(pool["label"])))
+            source, noise = (half[rows, None, 1:-1] for half in pool["parts"].chunk(2))
+            label = one_hot(pool["label"][rows], self.sources + 1).float()
+            owned = avg_pool2d(source, OWNER_CELL, divisor_override=1) * label[:, :, None, None]
+            owned[:, -1:] += avg_pool2d(noise, OWNER_CELL, divisor_override=1)
+            yield Overlays((source + noise)[:, 0], pool["floor"][rows], label[:, :-1], owned)
 
 
 def _ownership_loss(logits: Tensor, owned: Tensor) -> Tensor:

@@ -25,19 +25,19 @@ class Variation:
     """How far samples stray from the recordings that they are made of. `p_` marks a chance."""
 
     sizes: tuple[float, ...] = (0.08, 0.34, 0.36, 0.2, 0.02)  # shares with 0, 1, ... sources
-    p_same_class: float = 0.12  # two specimens of one class are still one source
+    p_same_class: float = 0.2  # two specimens of one class are still one source
     p_other_noise: float = 0.25
     p_stray_pulses: float = 0.2
     gain_octaves: float = 2.0
     sinking: float = 0.7  # the share of its height that a source may lose below the threshold
-    p_lifted: float = 0.25
+    p_lifted: float = 0.3
     stretch: float = 0.3  # of the log of a source's height
     tilt: float = 0.15  # the same, varying with phase
-    shift_deg: float = 22.0
+    shift_deg: float = 20.0
     own_shift_deg: float = 10.0
     p_flipped: float = 0.3
     squeeze_rad: float = 0.15
-    thinnest: float = 0.1  # the least share of a source's pulses that is kept
+    thinnest: float = 0.15  # the least share of a source's pulses that is kept
     imbalance: float = 1.0  # of the log of the rate, between half cycles
     p_dead_time: float = 0.5
 
@@ -101,7 +101,7 @@ def overlay(pool: Pool, samples: int, sources: int, variation: Variation) -> Ove
     height = pool["parts"].shape[1]
     cells = (part * (height * COLUMNS))[:, None] + _source_columns(layers, variation)
     counts = pool["parts"].view(-1)[rows.clamp_(0, height - 1).long() * COLUMNS + cells[:, None]]
-    counts = _thin(counts, _survival(counts, layers, heard, variation))
+    counts = thin(counts, _survival(counts, layers, heard, variation))
     counts[layers.sources :] += _stray_pulses(layers, height - 2, variation)
 
     slot = layers.sample * (sources + 1) + label
@@ -206,7 +206,7 @@ def _survival(counts: Tensor, layers: _Layers, heard: Tensor, variation: Variati
     return kept * (1 - shade)
 
 
-def _thin(counts: Tensor, chance: Tensor) -> Tensor:
+def thin(counts: Tensor, chance: Tensor | float) -> Tensor:
     """Binomial thinning: exact for one pulse, right in mean and variance for many, and cheap."""
     mean = counts * chance
     width = (1 + 12 * (mean - chance).clamp(min=0) * (1 - chance)).sqrt()

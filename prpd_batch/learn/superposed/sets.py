@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 MOST_SOURCES = 4
 _MOST_SETS = 20_000
+# A specimen unlike those in training is too readily explained as two that are like them.
+_EXTRA_SOURCE_COST = 1.0
 
 
 class Sets(nn.Module):
@@ -30,6 +32,11 @@ class Sets(nn.Module):
 
     def scores(self, evidence: Tensor) -> Tensor:
         return evidence @ self.terms.T
+
+    def probability(self, evidence: Tensor, temperature: Tensor | float) -> Tensor:
+        """(n, sets), for recordings that the network was not fitted on."""
+        extra = (self.terms[:, : self.sources].sum(dim=1) - 1).clamp(min=0)
+        return ((self.scores(evidence) - _EXTRA_SOURCE_COST * extra) / temperature).softmax(dim=1)
 
     def marginals(self, probability: Tensor) -> Tensor:
         """(n, K + 1): the chance of each source, and last of none, from that of each set."""
