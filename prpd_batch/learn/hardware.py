@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 
 def best_device() -> torch.device:
@@ -26,6 +27,14 @@ def has_bf16(device: torch.device) -> bool:
 def autocast(device: torch.device) -> torch.autocast:
     # Cached casts would go stale inside a captured graph.
     return torch.autocast(device.type, torch.bfloat16, has_bf16(device), cache_enabled=False)
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T`. Scoring on a CPU goes to oneDNN, which on AMD's is twice as fast as MKL."""
+    if torch.is_inference_mode_enabled() and x.is_cpu and torch.backends.mkldnn.is_available():
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+        return product
+    return x @ weight.T
 
 
 @contextmanager

@@ -56,7 +56,6 @@ class Stepper:
             lr=self._rate,
             weight_decay=recipe.weight_decay,
             fused=True,
-            capturable=self._captures,
         )
         self._forward: nn.Module = _Forward(network)
         if workers > 1:
@@ -88,10 +87,11 @@ class Stepper:
 
     def step(self, progress: float) -> None:
         rate = self.recipe.learning_rate * self.network.rate_factor(progress)
-        for group in self.optimiser.param_groups:
-            group["lr"] = self._rate
         self._rate.fill_(rate)
-        if self._captures and self._plain_steps == _STEPS_BEFORE_CAPTURE and self._graph is None:
+        replays = self._captures and self._plain_steps == _STEPS_BEFORE_CAPTURE
+        for group in self.optimiser.param_groups:
+            group.update(lr=self._rate, capturable=replays)
+        if replays and self._graph is None:
             self._graph = torch.cuda.CUDAGraph()
             # Other threads of the process may use the GPU meanwhile.
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):

@@ -97,6 +97,8 @@ class Cluster:
         self.env = os.environ | environment(home, embedded=True) | {"RAY_TMPDIR": str(home)}
         # A cluster's head reports that reporting is off, unless it has nowhere to report to.
         self.env |= {"RAY_USAGE_STATS_REPORT_URL": "nowhere", "RAY_AUTH_TOKEN": "a" * 64}
+        # Across nodes torch looks up its peers' names; this keeps the resolver from asking DNS.
+        self.env |= {"RES_OPTIONS": "attempts:0"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.host = network.start([sys.executable, "-c", _NODES], env=self.env, **pipes)
 

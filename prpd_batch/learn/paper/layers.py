@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, relu
 
+from prpd_batch.learn.hardware import linear
 from prpd_batch.pd.inputs import BINARY_SIZE
 
 FILTERS = 36
@@ -44,7 +45,7 @@ class Heads(nn.Module):
         self.dense3 = _DenseEach(heads, _NARROW, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        x = relu(self.norm3(self.dense1(features)))
+        x = relu(self.norm3(linear(features, self.dense1.weight) + self.dense1.bias))
         x = relu(self.norm4(self.dense2(x)))
         logits: Tensor = self.dense3(x)
         return logits

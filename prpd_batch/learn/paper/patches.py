@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, pad, relu
 
+from prpd_batch.learn.hardware import linear
 from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
 
 
@@ -39,7 +40,7 @@ def convolve_and_pool(conv: nn.Conv2d, patches: Tensor) -> Tensor:
     # The kernels of the four positions that one pooling chooses among.
     shifts = [(left, 1 - left, top, 1 - top) for top in (0, 1) for left in (0, 1)]
     kernels = torch.cat([pad(conv.weight, shift) for shift in shifts])
-    x = patches @ kernels.permute(0, 2, 3, 1).flatten(1).T
+    x = linear(patches, kernels.permute(0, 2, 3, 1).flatten(1))
     pooled = max_pool2d(x.view(-1, 2, 2, FILTERS).permute(0, 3, 1, 2), 2)
     assert conv.bias is not None
     return pooled.view(*patches.shape[:-1], FILTERS) + conv.bias.to(x.dtype)

@@ -70,7 +70,11 @@ def features(stage: ConvolutionalStage, layout: Layout) -> Tensor:
     x = first_pooling(stage, layout.bits, layout.inside, layout.pixels)
     dtype = x.dtype  # bf16 under autocast
     x = relu(normalise(stage.norm1, x.float(), layout.patch_counts))
-    x = convolve_and_pool(stage.conv2, _rows(pad(x.to(dtype), (0, 0, 0, 1)), layout.windows))
+    cells = pad(x.to(dtype), (0, 0, 0, 1))
+    # With no backward pass to keep them for, windows are taken a cacheful at a time.
+    size = _ROUND_ROWS if cells.is_cpu and not cells.requires_grad else len(layout.windows)
+    parts = layout.windows.split(size)
+    x = torch.cat([convolve_and_pool(stage.conv2, _rows(cells, part)) for part in parts])
     x = relu(normalise(stage.norm2, x.float(), layout.window_counts))
     return _rows(x.to(dtype), layout.outputs)
 
@@ -91,5 +95,7 @@ def _rounded(rows: Tensor) -> Tensor:
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]` with its last two axes joined. `gather` has much the fastest backward pass."""
-    return table.gather(0, index.reshape(-1, 1).expand(-1, FILTERS)).view(len(index), -1)
+    """`table[index]` with its last two axes joined."""
+    if table.requires_grad:  # slower forwards, but many times faster backwards
+        return table.gather(0, index.reshape(-1, 1).expand(-1, FILTERS)).view(len(index), -1)
+    return table.index_select(0, index.flatten()).view(len(index), -1)
