@@ -20,10 +20,12 @@ from prpd_batch.jobs.training_set import TrainingSet, choose_training_set
 from prpd_batch.learn.kinds import KINDS
 from prpd_batch.learn.plan import Checkpoint, Event, Fitted, Plan
 from prpd_batch.pd.accuracy import Accuracy
+from prpd_batch.pd.inputs import PREPROCESSING
 from prpd_batch.progress import progress
 from prpd_batch.reporting.tables import comparison
 from prpd_batch.store import checkpoints
 from prpd_batch.store.models import Card, current_model, model_ids, save_model, set_current_model
+from prpd_batch.store.patterns import require_same_preprocessing
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -82,11 +84,11 @@ def train(
     _check_settings(workers, seed, effort)
     opened = Store(store_location(store))
     snapshot = opened.read()
+    require_same_preprocessing(snapshot)
     chosen = choose_training_set(snapshot)
 
     plans = [Plan(kind, chosen.split.classes, seed, effort, CHECKPOINT_EVERY_S) for kind in kinds]
-    preprocessing = snapshot.attrs("")["preprocessing"]
-    cards = {plan.kind: _card(plan, chosen, preprocessing, workers) for plan in plans}
+    cards = {plan.kind: _card(plan, chosen, workers) for plan in plans}
     ids = {kind: str(card["id"]) for kind, card in cards.items()}
     known = model_ids(snapshot)
     reused = [model_id for model_id in ids.values() if model_id in known]
@@ -128,14 +130,14 @@ def _check_settings(workers: int | None, seed: int, effort: float) -> None:
         raise UsageError(f"--effort must be above 0 and at most {MAX_EFFORT}, not {effort}.")
 
 
-def _card(plan: Plan, chosen: TrainingSet, preprocessing: str, workers: int | None) -> Card:
+def _card(plan: Plan, chosen: TrainingSet, workers: int | None) -> Card:
     """All that is known of a model before it is fitted. Its id digests what decides its weights."""
     from prpd_batch.learn.fit import recipe_for  # torch, which a refused run does without
 
     defining = {
         "kind": plan.kind,
         "classes": list(plan.classes),
-        "preprocessing": preprocessing,
+        "preprocessing": PREPROCESSING,
         "seed": plan.seed,
         "recipe": asdict(recipe_for(plan, len(chosen.training))),
         "data": chosen.digest,
@@ -168,6 +170,7 @@ def _fit(
     found = {p.kind: checkpoints.read_checkpoint(store, cards[p.kind]["id"]) for p in plans}
     saved = {kind: state for kind, state in found.items() if state is not None}
     ticks = dict.fromkeys(found, 0)
+    log.info("Fitting %s on %s patterns.", ", ".join(found), f"{len(data.training):,}")
     with progress("Training", _TICKS * len(plans)) as advance:
 
         def listen(event: Event) -> None:

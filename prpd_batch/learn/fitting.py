@@ -90,7 +90,7 @@ class Fitting:
     def state(self) -> dict[str, Any]:
         """What a checkpoint needs besides the network's own weights."""
         return {
-            "optimiser": self.stepper.optimiser.state_dict(),
+            "optimiser": self.stepper.optimiser.state,
             "average": self.kept.state_dict() if self.recipe.averaging else {},
             "best": self.best,
             "training": self.training,
@@ -98,9 +98,7 @@ class Fitting:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        # The saved settings are left out, since they depend on the device that wrote them.
-        optimiser = self.stepper.optimiser
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": state["optimiser"]["state"]})
+        self.stepper.optimiser.restore(state["optimiser"])
         if self.recipe.averaging:
             self.kept.load_state_dict(state["average"])
         self.best = state["best"]

@@ -11,6 +11,7 @@ from prpd_batch.pd.labels import NO_PD, sources_in
 
 # Validation aims at this share of each class, and at no more than so many of its recordings.
 VALIDATION_SHARE, VALIDATION_RECORDINGS = 0.15, 500
+MAX_CLASSES = 32  # each adds 2.9 million parameters to the paper's models
 # What it costs to leave a class out of validation, against missing that share by 1.
 _UNCOVERED_COST = 0.5
 
@@ -46,6 +47,11 @@ def split_recordings(recordings: pd.DataFrame) -> Split:
         raise UsageError(
             "Training needs single-source recordings of at least two classes (`none` is one) "
             f"that are not marked split=test, and the store has {found}. {_HOW_TO_LABEL}"
+        )
+    if len(names) > MAX_CLASSES:
+        raise UsageError(
+            f"The labels name {len(names)} classes, and the limit is {MAX_CLASSES}. A label names "
+            f"a kind of source, not one defect. The first are: {', '.join(names[:5])}."
         )
     validates = group[used].isin(_validation_groups(pd.crosstab(group[used], labels[used])))
     classes = (*(name for name in names if name != NO_PD), NO_PD)

@@ -1,17 +1,16 @@
 """One optimiser step: plain, averaged over workers, or replayed as a CUDA graph."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.parallel import DistributedDataParallel
 
+from prpd_batch.learn.adamw import AdamW
 from prpd_batch.learn.hardware import autocast
 from prpd_batch.learn.protocol import Assessment, Batch, Network, Pool, Recipe
 
 _SMALLEST_BATCH = 8  # batch normalisation needs a few samples on each worker
-_STEPS_BEFORE_CAPTURE = 2  # they create the optimiser's state and cuDNN's plans
+_STEPS_BEFORE_CAPTURE = 2  # cuDNN and cuBLAS set themselves up in these
 
 
 def tally(assessment: Assessment) -> Tensor:
@@ -44,19 +43,8 @@ class Stepper:
         self.network, self.recipe, self.device = network, recipe, device
         self.batch = max(recipe.batch // workers, _SMALLEST_BATCH)
         self.sums = torch.zeros(2 + 2 * len(network.columns), device=device)
-        self._rate = torch.zeros((), device=device)  # a tensor, so that a graph sees it change
         self._captures = device.type == "cuda" and workers == 1
-        parameters = list(network.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in parameters if p.ndim > 1]},
-            {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimiser = torch.optim.AdamW(
-            groups,
-            lr=self._rate,
-            weight_decay=recipe.weight_decay,
-            fused=True,
-        )
+        self.optimiser = AdamW(network.parameters(), recipe.weight_decay)
         self._forward: nn.Module = _Forward(network)
         if workers > 1:
             # Finding unused parameters also fixes the order in which gradients are summed, so
@@ -86,12 +74,8 @@ class Stepper:
             norm.momentum = momentum
 
     def step(self, progress: float) -> None:
-        rate = self.recipe.learning_rate * self.network.rate_factor(progress)
-        self._rate.fill_(rate)
-        replays = self._captures and self._plain_steps == _STEPS_BEFORE_CAPTURE
-        for group in self.optimiser.param_groups:
-            group.update(lr=self._rate, capturable=replays)
-        if replays and self._graph is None:
+        self.optimiser.rate.fill_(self.recipe.learning_rate * self.network.rate_factor(progress))
+        if self._captures and self._graph is None and self._plain_steps == _STEPS_BEFORE_CAPTURE:
             self._graph = torch.cuda.CUDAGraph()
             # Other threads of the process may use the GPU meanwhile.
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
@@ -103,7 +87,7 @@ class Stepper:
             self._graph.replay()
 
     def _step(self) -> None:
-        self.optimiser.zero_grad()
+        self.network.zero_grad()
         with torch.no_grad():
             batch = self.network.draw(self._pool, self.batch)
         with autocast(self.device):

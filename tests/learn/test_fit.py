@@ -1,9 +1,11 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from prpd_batch.learn.adamw import AdamW
 from prpd_batch.learn.examples import Data, Shelf
 from prpd_batch.learn.fit import fit
 from prpd_batch.learn.paper.models import Baseline
@@ -104,3 +106,20 @@ def test_data_that_outgrows_the_pool_is_read_a_pool_at_a_time():
     assert all(np.bincount(examples.label[rows]).tolist() == [10, 10, 10] for rows in reads)
     assert len(np.unique(np.concatenate(reads))) > 60
     assert exact_share(fitted) == 1
+
+
+def test_the_optimiser_is_torch_s_adamw_with_no_decay_on_biases():
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(4, 3)
+    twin = copy.deepcopy(layer)
+    ours = AdamW(layer.parameters(), weight_decay=0.5)
+    ours.rate.fill_(0.1)
+    groups = [{"params": [twin.weight]}, {"params": [twin.bias], "weight_decay": 0}]
+    theirs = torch.optim.AdamW(groups, lr=0.1, weight_decay=0.5)
+    for batch in torch.randn(5, 8, 4):
+        for module, optimiser in ((layer, ours), (twin, theirs)):
+            module.zero_grad()
+            module(batch).square().sum().backward()
+            optimiser.step()
+
+    torch.testing.assert_close(layer.state_dict(), twin.state_dict())

@@ -82,9 +82,10 @@ def test_a_blank_split_follows_its_group_into_test_unless_its_class_needs_it():
         ([("", "a", "", 3)], "No recording has labels.*manifest.csv"),
         ([("void", "a", "", 3), ("corona", "b", "test", 3)], "two classes.*only void"),
         ([("corona+void", "a", "", 3)], "single-source"),
+        ([(f"void{n}", "a", "", 1) for n in range(33)], "33 classes"),
     ],
 )
-def test_too_few_labels_are_refused_with_the_way_to_add_them(blocks, message):
+def test_labels_that_cannot_be_learnt_are_refused_with_the_reason(blocks, message):
     with pytest.raises(UsageError, match=message):
         split_recordings(table(*blocks))
 

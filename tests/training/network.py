@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +26,7 @@ _TRAIN = """
 from prpd_batch import cli
 from prpd_batch.jobs import train
 train.CHECKPOINT_EVERY_S = 0
+{prelude}
 cli.main()
 """
 _NODES = """
@@ -50,9 +50,10 @@ class Network:
         enter = ["nsenter", f"--target={self.pid}", "--user", "--net", "--preserve-credentials"]
         return psutil.Popen([*(enter if self.pid else []), *map(str, command)], **options)
 
-    def train(self, store, *arguments, **options):
+    def train(self, store, *arguments, prelude="", **options):
         """The command, with a checkpoint after every epoch."""
-        command = [sys.executable, "-c", _TRAIN, "train", "--store", store, *arguments]
+        script = _TRAIN.format(prelude=prelude)
+        command = [sys.executable, "-c", script, "train", "--store", store, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return self.start(command, **pipes, **options)
 
@@ -132,11 +133,3 @@ def named(root, name):
         except psutil.NoSuchProcess:
             continue
     return found
-
-
-def wait_for(condition, limit_s=240):
-    deadline = time.monotonic() + limit_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
-    return result

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.faults import wait_until
 from tests.training.labelled import assert_same_models, cards, labelled_store
-from tests.training.network import Cluster, alive, named, private_network, wait_for
+from tests.training.network import Cluster, alive, named, private_network
 
 BRIEF = ("--model", "superposed", "--effort", "0.008", "--workers", "2")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -34,7 +35,7 @@ def embedded(tmp_path_factory):
     store = labelled_store(tmp_path_factory.mktemp("embedded"))
     with private_network() as network:
         job = network.train(store, *BRIEF, cwd=store.parent, env=os.environ | NO_GPU)
-        wait_for(lambda: list(store.glob("checkpoints/*")) or job.poll() is not None)
+        wait_until(lambda: list(store.glob("checkpoints/*")) or job.poll() is not None, 300)
         assert job.poll() is None, job.stderr.read()
         family, listening = job.children(recursive=True), network.pid and network.listening()
         named(job, "ray::RayTrainWo")[-1].kill()
@@ -68,7 +69,7 @@ def test_nothing_listens_beyond_loopback_or_tries_another_host(embedded):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_job_leaves_no_process_and_no_scratch(network, tmp_path, stop):
     job = network.train(labelled_store(tmp_path), *BRIEF, env=os.environ | NO_GPU)
-    (mailbox,) = wait_for(lambda: named(job, "ray::Mailbox"))
+    (mailbox,) = wait_until(lambda: named(job, "ray::Mailbox"))
     family, scratch = job.children(recursive=True), named(job, "raylet")[0].environ()["HOME"]
     assert mailbox in family
 
@@ -78,7 +79,7 @@ def test_a_stopped_job_leaves_no_process_and_no_scratch(network, tmp_path, stop)
     if stop == signal.SIGINT:
         assert "Interrupted" in log
         assert not alive(family)
-    wait_for(lambda: not alive(family), limit_s=30)
+    wait_until(lambda: not alive(family), timeout_s=30)
     assert not Path(scratch).exists()
 
 
@@ -105,7 +106,7 @@ def test_a_cluster_gives_the_embedded_result_and_refuses_what_would_hang(
     cluster.add_node(cpus=1)
     nodes = named(cluster.host, "raylet")
     job = network.train(store, *BRIEF, "--address", head, env=cluster.env)
-    wait_for(lambda: all(named(node, "ray::RayTrainWo") for node in nodes) or job.poll())
+    wait_until(lambda: all(named(node, "ray::RayTrainWo") for node in nodes) or job.poll())
     log = job.communicate(timeout=300)[1]
     assert job.returncode == 0, log
     # Equal to the last bit where both runs give a worker one thread.

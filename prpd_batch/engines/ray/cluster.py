@@ -18,6 +18,7 @@ from prpd_batch import __version__
 from prpd_batch.errors import PrpdError, UsageError
 
 _KNOCK_S, _JOIN_S, _PROBE_S = 5, 30, 60
+_MOST_WORKERS_PER_CORE = 8  # each holds its own copy of torch and of the data
 _MOST_THREADS = 8  # these networks gain little from more
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.WARNING}
 
@@ -128,6 +129,11 @@ def choose_team(workers: int | None) -> Team:
     if not cores:
         raise PrpdError("The Ray cluster offers no CPU and no GPU. Start a worker node.")
     workers = workers or len(cores)
+    if workers > _MOST_WORKERS_PER_CORE * sum(cores):
+        raise UsageError(
+            f"{workers} workers are too many for Ray's {sum(cores):.0f} core(s). "
+            f"One a core is fastest, and {_MOST_WORKERS_PER_CORE} is the limit."
+        )
     # The largest share of a node that leaves room for every worker; it may be part of a core.
     share = sorted(count / parts for count in cores for parts in range(1, workers + 1))[-workers]
     reserved = min(1, math.floor(share * 1000) / 1000)
