@@ -4,14 +4,25 @@ import atexit
 import errno
 import gc
 import logging
-import pkgutil
 import signal
 import sys
-from importlib import import_module
 
 import typer
 
-from prpd_batch.cli import commands
+from prpd_batch.cli.commands import (
+    demo,
+    export,
+    ingest,
+    label,
+    promote,
+    report,
+    score,
+    simulate,
+    site,
+    status,
+    train,
+    upkeep,
+)
 from prpd_batch.errors import PrpdError
 
 app = typer.Typer(
@@ -21,8 +32,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+for module in (
+    demo,
+    simulate,
+    ingest,
+    train,
+    score,
+    report,
+    export,
+    status,
+    label,
+    promote,
+    upkeep,
+    site,
+):
+    app.add_typer(module.app)
 
 
 def main() -> None:

@@ -81,7 +81,8 @@ def score(
         rows = _unscored(snapshot, model_id, rows)
         allowed = (RECORDINGS.read(snapshot, ["origin"], rows).origin == "simulated").to_numpy()
         rows, withheld = rows[allowed], int((~allowed).sum())
-    statuses = score_rows(target, model_id, rows, workers=workers, scheduler=scheduler)
+    with target.explained():
+        statuses = score_rows(target, model_id, rows, workers=workers, scheduler=scheduler)
     return Scored(model_id, simulated, statuses.total(), dict(statuses.most_common()), withheld)
 
 

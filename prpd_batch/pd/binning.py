@@ -1,6 +1,5 @@
 """The kernel that every pulse passes through, once."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,7 +38,7 @@ class Tally:
         return cls(
             np.zeros((scales, CHARGE_BINS + 1, PHASE_BINS), np.uint32),
             np.zeros((LEVELS, LOG_PHASE_BINS), np.uint32),
-            np.zeros(max(1, math.ceil(duration_s / TICK_S)), np.float32),
+            np.zeros(round(duration_s / TICK_S), np.float32),
         )
 
 

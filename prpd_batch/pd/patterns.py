@@ -22,6 +22,7 @@ from prpd_batch.pd.units import UNITS, dbm_to_volts, tidy
 
 MAX_WINDOWS = 10_080  # a week
 _SLACK_S = 1.0  # a sliver this short joins its neighbour, and times may jitter by as much
+_LONGEST_S = WINDOW_S + 2 * _SLACK_S
 _SURVEY_BLOCKS = 8
 _TYPICAL_COULOMBS, _MAX_COULOMBS = (1e-16, 1e-5), 1e-3
 
@@ -119,7 +120,7 @@ class _Pass:
         yield from map(self._empty, windows[number + 1 :])
 
     def _empty(self, window: _Window) -> Tally:
-        return Tally.empty(len(self.scales), window.duration_s if window.duration_s > 0 else 0)
+        return Tally.empty(len(self.scales), min(window.end_s - window.start_s, _LONGEST_S))
 
     def _note(self, block: Block) -> None:
         self.pulses += len(block.phase)
@@ -196,7 +197,7 @@ def _windows(pulses: Pulses, duration_s: float) -> list[_Window]:
     starts = [origin_s + number * WINDOW_S for number in range(count)]
     last_s = pulses.end_s - starts[-1] if count > 1 else duration_s
     # Within one window the pulses need not be in order, so the last may not be the latest.
-    last = _Window(starts[-1], starts[-1] + WINDOW_S + 2 * _SLACK_S, last_s)
+    last = _Window(starts[-1], starts[-1] + _LONGEST_S, last_s)
     return [*(_Window(start, start + WINDOW_S, WINDOW_S) for start in starts[:-1]), last]
 
 

@@ -121,7 +121,7 @@ class Archive:
                 continue
             if stat.S_ISREG(status.st_mode):
                 yield _local_file(path, status)
-            elif stat.S_ISDIR(status.st_mode) and entry.path != skip:
+            elif stat.S_ISDIR(status.st_mode) and Path(entry.path) != Path(skip):
                 yield from self._walk(f"{path}/", (*parents, (here.st_dev, here.st_ino)), skip)
 
     def _walk_remote(self, skip: str) -> Iterator[File]:
@@ -174,13 +174,18 @@ def _zip_time_ns(member: zipfile.ZipInfo, container: File) -> int:
 def _local_file(path: str, status: os.stat_result) -> File:
     # ctime shows a repair that kept the size and restored the mtime.
     version = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
-    return File(path, status.st_size, status.st_mtime_ns, version)
+    return File(path, status.st_size, _storable(status.st_mtime_ns), version)
 
 
 def _remote_file(path: str, info: dict[str, Any]) -> File:
     modified = info.get("LastModified") or info.get("mtime") or info.get("created") or 0
     seconds = modified.timestamp() if isinstance(modified, datetime) else float(modified)
-    return File(path, info["size"], int(seconds) * 10**9, str(info.get("ETag", seconds)))
+    return File(path, info["size"], _storable(int(seconds) * 10**9), str(info.get("ETag", seconds)))
+
+
+def _storable(time_ns: int) -> int:
+    """A wrong clock can stamp a file with a year that 64 bits of nanoseconds cannot hold."""
+    return time_ns if abs(time_ns) < 2**62 else 0
 
 
 def _fault(path: str, error: OSError) -> Fault:

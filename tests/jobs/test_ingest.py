@@ -45,6 +45,17 @@ def test_a_second_run_adds_only_what_is_new_even_with_an_old_mtime(archive, stor
     assert ingest(archive, store=store).added == 1
 
 
+def test_an_absurd_mtime_does_not_stop_the_run(archive, store):
+    os.utime(write(archive / "a.PD", *pulses(0)), (1.2e10, 1.2e10))
+    assert ingest(archive, store=store).added == 1
+
+
+def test_scales_in_another_unit_are_reported(archive, store):
+    write(archive / "a.PD", *pulses(0))
+    [note] = ingest(archive, store=store, charge_scales=["1V"]).notes
+    assert ("--charge-scale" in note, patterns(store).charge_scale.item() < 1e-9) == (True, True)
+
+
 def test_names_as_they_come(archive, store):
     for n, name in enumerate(["Süd 変電所/v1.2 test.pd", "bay/UNIT1.1.q", "bay/unit1.2.Q"]):
         write(archive / name, *pulses(n))

@@ -1,8 +1,6 @@
 """What a worker does: decode sources, keep their images, and later write them as whole shards."""
 
 import socket
-import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,8 +19,6 @@ from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
 PATTERN_COLUMNS = [name for name in PATTERNS.columns if name != "recording"]
-# Zipfile raises the last three for a damaged, an encrypted or an oddly compressed member.
-_READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 type Compressed = tuple[bytes, ...]  # one pattern's IMAGES
 
@@ -69,12 +65,12 @@ def decode(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
         if any(map(archive.has_changed, item.source.files)):
             message = "it changed while it was read. The next run will retry it."
             return _rejected(item, "changing", message)
-    except _READ_ERRORS as error:
+    except Exception as error:  # zips, remote file systems and parsers each have their own
         try:
             archive.require()
         except PrpdError as lost:
             raise PrpdError(f"On {socket.gethostname()}: {lost}") from error
-        cause = getattr(error, "strerror", None) or error
+        cause = getattr(error, "strerror", None) or repr(error)
         return _rejected(item, "unreadable", f"it cannot be read: {cause}.")
     return decoded
 

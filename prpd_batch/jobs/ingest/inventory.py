@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from prpd_batch.errors import PrpdError
-from prpd_batch.pd.units import Scale
+from prpd_batch.pd.units import UNITS, Scale
 from prpd_batch.readers.archive import Archive, Fault
 from prpd_batch.readers.formats import find_sources
 from prpd_batch.readers.manifest import describe, manifest_file
@@ -63,6 +63,9 @@ def take_inventory(root: str, scales: tuple[Scale, ...], skip: str) -> Inventory
             f"None of the {len(files):,} files in {root} is a recording. Is the archive mounted?"
         )
     entries, notes = describe(archive.open, listing.files, sources)
+    asked = {scale.unit for scale in scales}
+    if asked and (others := sum(UNITS[entry.unit][0] not in asked for entry in entries)):
+        notes.append(f"{others:,} recordings are in no unit of --charge-scale, and keep their own.")
     items = [_item(root, *described) for described in zip(sources, entries, strict=True)]
     for fault in listing.faults:
         source = Source("", (File(fault.path, 0, 0, fault.reason),))
