@@ -17,16 +17,20 @@ from prpd_batch.pd.units import display_unit
 from prpd_batch.reporting.colours import INK
 
 COUNT_COLOURS = ListedColormap(colormaps["turbo"](np.linspace(0.08, 0.97, 64)))
-# A single pulse in a cell of the stored pattern would be too small to see.
-CELL = 2
+_SPARSE_CELLS = 1500
 
 type Points = tuple[Sequence[int], Sequence[float], Sequence[float]]  # ns, magnitude, rate
 
 
-def coarsened[T: np.number](cells: NDArray[T]) -> NDArray[T]:
-    """Sum the last two axes in squares of CELL x CELL."""
-    offsets = [(row, column) for row in range(CELL) for column in range(CELL)]
-    return np.asarray(sum(cells[..., row::CELL, column::CELL] for row, column in offsets))
+def coarsened(counts: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Cells large enough to see: 2 x 2 of the stored ones, or 4 x 4 for a sparse pattern."""
+    cells = _halved(counts)
+    return _halved(cells) if np.count_nonzero(cells) < _SPARSE_CELLS else cells
+
+
+def _halved(cells: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    rows = cells[::2] + cells[1::2]
+    return rows[:, ::2] + rows[:, 1::2]
 
 
 def count_decades(cells: NDArray[np.uint32]) -> int:

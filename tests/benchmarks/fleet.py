@@ -22,7 +22,7 @@ from prpd_batch.reporting.tables import aligned, format_share
 from prpd_batch.simulator.exports import export_path, write_export, write_manifest
 from prpd_batch.simulator.instrument import Instrument, draw_instrument, record
 from prpd_batch.simulator.specimens import Specimen, draw_specimen
-from prpd_batch.store import models
+from prpd_batch.store import alarms, models
 from prpd_batch.store.repository import Store
 
 WEEKS, DURATION_S, IN_TIME = 52, 10.0, 3
@@ -162,6 +162,8 @@ def main():
         prpd_batch.score(store=store)
         for alarm in prpd_batch.update_alarms(store=store, now=morning).announced:
             raised += [(week, alarm.asset, alarm.source, rule) for rule in alarm.news]
+        # As a report would, which cannot be used here since it goes by today's date.
+        Store(store).write("Report", lambda now: alarms.mark_reported(now, alarms.read_alarms(now)))
     print(f"{len(fleet)} simulated assets, {WEEKS} weekly recordings of {DURATION_S:g} s each")
     print(summarise(fleet, raised))
 

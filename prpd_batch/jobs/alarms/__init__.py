@@ -75,11 +75,8 @@ def update_alarms(
 ) -> AlarmUpdate:
     """Raise, update and close alarms. `now`, by default the present, decides what is overdue."""
     done = assess_and_write(Store(store_location(store)), model, now)
-    changed = [
-        alarm
-        for row, alarm in done.alarms.items()
-        if row not in done.earlier or alarm.changed != done.earlier[row].changed
-    ]
+    told = {row: (alarm.state, alarm.changed, alarm.news) for row, alarm in done.earlier.items()}
+    changed = [a for row, a in done.alarms.items() if (a.state, a.changed, a.news) != told.get(row)]
     return AlarmUpdate(
         model=done.basis.model,
         assets=len(done.assets),
@@ -112,12 +109,18 @@ def assess(snapshot: Snapshot, model: str | None = None, now: datetime | None = 
 
     earlier = read_alarms(snapshot, alarm_rows(snapshot, "open", "acknowledged"))
     findings = find(list(assets.values()), now, basis.settings)
-    simulated = [a.name for a in assets.values() if a.simulated or basis.model_simulated]
+    simulated = {asset.name for asset in assets.values() if asset.simulated}
     rows, new_rows = list(earlier), count(ALARMS.length(snapshot))
     alarms = {
         next(new_rows) if position is None else rows[position]: alarm
         for position, alarm in reconcile(
-            list(earlier.values()), findings, now, basis.settings, basis.model, simulated
+            list(earlier.values()),
+            findings,
+            now,
+            basis.settings,
+            basis.model,
+            basis.model_simulated,
+            simulated,
         )
     }
     return Assessment(now, evidence, levels, assets, alarms, earlier)

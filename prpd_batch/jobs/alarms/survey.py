@@ -12,10 +12,10 @@ from prpd_batch.pd.alarms.condition import Asset, Channel
 from prpd_batch.pd.alarms.echoes import SIMULTANEOUS_S, is_echo, mark_echoes
 from prpd_batch.pd.alarms.history import History, Positions, follow, sample, trend
 from prpd_batch.store.recordings import RECORDINGS
-from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.views import read_log_images
 
 _PAIRS_AT_ONCE = 512
+_TRIES = 3  # so that one poor match does not part an echo from its origin
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,6 @@ class Followed:
     channel: Channel
     sightings: dict[str, Positions]  # by source, in the history
     series: dict[str, Series]  # by source
-
-    def sources_at(self, position: int) -> list[str]:
-        return [source for source, at in self.sightings.items() if position in at]
 
 
 def follow_assets(
@@ -56,7 +53,7 @@ def survey(evidence: Evidence, levels: Levels, assets: Iterable[int]) -> dict[in
     followed = follow_assets(evidence, levels, assets)
     pairs = [pair for channels in followed.values() for pair in _simultaneous(channels)]
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
-        _find_echoes(evidence.snapshot, pairs[start : start + _PAIRS_AT_ONCE])
+        _find_echoes(evidence, pairs[start : start + _PAIRS_AT_ONCE])
     latest = {
         asset: max((one.channel for one in own), key=lambda c: c.last_time).last_recording
         for asset, own in followed.items()
@@ -77,9 +74,9 @@ type _Pair = tuple[Followed, int, Followed, int]  # two channels, each with a po
 
 
 def _simultaneous(channels: Sequence[Followed]) -> Iterable[_Pair]:
-    """Each source's latest sighting, with what a sibling saw at that time."""
+    """Each source's latest sightings, with what a sibling saw at that time."""
     for weak, strong in permutations([one for one in channels if one.sightings], 2):
-        for position in sorted({int(at[-1]) for at in weak.sightings.values()}):
+        for position in sorted({int(n) for at in weak.sightings.values() for n in at[-_TRIES:]}):
             apart_ns = abs(strong.history.time_ns - weak.history.time_ns[position])
             nearest = int(apart_ns.argmin())
             if (
@@ -89,17 +86,19 @@ def _simultaneous(channels: Sequence[Followed]) -> Iterable[_Pair]:
                 yield weak, position, strong, nearest
 
 
-def _find_echoes(snapshot: Snapshot, pairs: Sequence[_Pair]) -> None:
+def _find_echoes(evidence: Evidence, pairs: Sequence[_Pair]) -> None:
     rows = [
         (weak.history.recordings[w], strong.history.recordings[s]) for weak, w, strong, s in pairs
     ]
-    images = read_log_images(snapshot, np.unique(rows))
+    images = read_log_images(evidence.snapshot, np.unique(rows))
     for (weak, w, strong, s), (weak_row, strong_row) in zip(pairs, rows, strict=True):
-        confirmed = {track.source for track in strong.channel.sources if track.confirmed}
-        origins = [source for source in strong.sources_at(s) if source in confirmed]
-        if origins and is_echo(images[weak_row], images[strong_row]):
-            sources = [name for name in weak.sources_at(w) if weak.sightings[name][-1] == w]
-            mark_echoes(weak.channel, strong.channel, sources, origins)
+        echoes = [t for t in weak.channel.sources if w in weak.sightings[t.source][-_TRIES:]]
+        origins = [
+            t for t in strong.channel.sources if t.confirmed and s in strong.sightings[t.source]
+        ]
+        is_open = origins and not all(track.echo_of for track in echoes)
+        if is_open and is_echo(images[weak_row], images[strong_row]):
+            mark_echoes(echoes, strong.channel.name, origins, evidence.basis.settings.growth_factor)
 
 
 def _lead_to_the_strongest(channels: Sequence[Channel]) -> None:

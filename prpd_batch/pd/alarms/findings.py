@@ -110,7 +110,8 @@ def _of_source(
 
     if track.magnitude and of_others:
         ratio = track.magnitude.now / of_others
-        near += [OUTLIER] * (ratio**2 >= settings.outlier_factor)
+        if ratio**2 >= settings.outlier_factor:
+            near.append(OUTLIER)
         if ratio >= settings.outlier_factor:
             rules.append(OUTLIER)
             urgency += _OUTLYING

@@ -1,14 +1,14 @@
 """Alarms: findings with a memory, so that each is announced once, and again only if it worsens."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 import xxhash
 from msgspec.structs import asdict, replace
 
-from prpd_batch.pd.alarms.condition import UNDIAGNOSED
+from prpd_batch.pd.alarms.condition import OVERDUE, UNDIAGNOSED
 from prpd_batch.pd.alarms.findings import GROWTH_RULES, OUTLIER, Finding, level
 from prpd_batch.pd.alarms.settings import AlarmSettings
 
@@ -37,21 +37,28 @@ def reconcile(
     now: datetime,
     settings: AlarmSettings,
     model: str,
-    simulated: Iterable[str],
+    model_simulated: bool,
+    simulated: Collection[str],
 ) -> Iterator[tuple[int | None, Alarm]]:
     """Each of the standing `alarms` by its position, brought up to date, and new ones by None.
 
-    `simulated` names the assets whose findings rest on a simulation.
+    `simulated` names the assets whose recordings are.
     """
-    unreal = set(simulated)
     # Until its recordings are diagnosed, as after a change of model, nothing clears on an asset.
     blind = {finding.asset for finding in findings if finding.source == UNDIAGNOSED}
+    held = [
+        alarm.asset in blind
+        and alarm.source not in (UNDIAGNOSED, OVERDUE)
+        # A simulated model's word on measured recordings lasts only while it is asked for.
+        and (alarm.asset in simulated or not alarm.simulated)
+        for alarm in alarms
+    ]
     matches = _match(alarms, findings)
     for number, finding in enumerate(findings):
-        facts = asdict(finding) | {
+        facts: dict[str, Any] = asdict(finding) | {
             "level": level(finding.risk),
             "model": model,
-            "simulated": finding.asset in unreal,
+            "simulated": model_simulated or finding.asset in simulated,
         }
         if (position := matches.get(number)) is None:
             identity = (finding.asset, finding.channel, finding.source, finding.first_seen)
@@ -62,14 +69,14 @@ def reconcile(
         if news := _worsening(alarm, finding, settings):
             told = _told(finding, news, now, alarm)
             yield position, replace(alarm, **facts, **told)
-        elif finding.asset in blind and alarm.source not in alarm.rules:
+        elif held[position]:
             yield position, alarm
         else:
             known = tuple(rule for rule in alarm.known_rules if rule in finding.near)
             yield position, replace(alarm, **facts, known_rules=known)
     for position in sorted(set(range(len(alarms))) - set(matches.values())):
         alarm = alarms[position]
-        if alarm.asset not in blind or alarm.source == "overdue":
+        if not held[position]:
             alarm = replace(alarm, state="closed", changed=now, news=(), reported=False)
         yield position, alarm
 

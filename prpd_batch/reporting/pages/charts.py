@@ -13,7 +13,7 @@ from prpd_batch.pd.alarms.history import VERDICTS, History, moment
 LEFT, RIGHT, TOP, BOTTOM = 58, 294, 8, 72
 STRIP_RECORDINGS = 60
 # A steady source must look steady, so the axis spans at least this factor.
-_LEAST_SPAN = 4.0
+_LEAST_SPAN = 5.0
 
 
 class Point(NamedTuple):

@@ -1,5 +1,6 @@
 """The model page: accuracy, confusion, loss curves and calibration."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -77,7 +78,7 @@ def _reliability(axes: Any, calibration: Calibration) -> None:
     axes.plot([0, 1], [0, 1], "--", color="grey", lw=1)
     bins = zip(calibration.probability, calibration.observed, calibration.count, strict=True)
     said, seen, counts = zip(*(one for one in bins if one[2]), strict=True)
-    axes.plot(said, seen, "o-", color="#0072b2", lw=1, ms=4)
+    axes.scatter(said, seen, [8 + 30 * math.log10(count) for count in counts], "#0072b2")
     for x, y, count in zip(said, seen, counts, strict=True):
-        axes.annotate(f"{count:,}", (x, y), (0, 5), textcoords="offset points", ha="center", size=7)
+        axes.annotate(f"{count:,}", (x, y), (0, 7), textcoords="offset points", ha="center", size=7)
     axes.set(xlabel="Probability given", ylabel="Share really there", ylim=(-0.04, 1.1))

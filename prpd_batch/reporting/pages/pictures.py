@@ -52,8 +52,8 @@ def by_owner(
     cells: NDArray[np.uint32], shares: NDArray[np.float32], colours: Sequence[str]
 ) -> bytes:
     """Each cell goes to one owner, drawn by their (owners, 400, 500) shares, so overlaps show."""
-    filled = cells > 0
-    below = shares[:-1, :: plots.CELL, :: plots.CELL][:, filled].cumsum(axis=0)
+    filled, step = cells > 0, shares.shape[1] // len(cells)
+    below = shares[:-1, step // 2 :: step, step // 2 :: step][:, filled].cumsum(axis=0)
     codes = np.zeros(cells.shape, np.uint8)
     codes[filled] = 1 + (below < _lots(cells.shape)[filled]).sum(axis=0)
     return _png(codes, to_rgba_array(colours))

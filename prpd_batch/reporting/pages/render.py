@@ -15,8 +15,8 @@ from prpd_batch.reporting.pages.folder import asset_page
 
 _WORDS = {
     "new_source": "new source",
-    "magnitude_doubled": "magnitude growing",
-    "rate_doubled": "rate growing",
+    "magnitude_doubled": "magnitude grown",
+    "rate_doubled": "rate grown",
     "no_pd": "no PD",
     "pd": "PD",
     "no_signal": "no signal",
