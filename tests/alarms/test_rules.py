@@ -95,6 +95,12 @@ def test_slow_growth_adds_up_over_years():
     assert "from 10 pC to 25 pC" in finding.reason
 
 
+@pytest.mark.parametrize("surveys", range(2, 9))
+def test_growth_at_every_survey_is_not_taken_for_scatter(surveys):
+    story = asset("x" * surveys, days=365, sizes=2.1 ** np.arange(surveys))
+    assert "magnitude_doubled" in rules(story)
+
+
 def test_growth_counts_from_the_lowest_level_held():
     assert "rate_doubled" in rules(asset("x" * 23, rates=[90] * 10 + [20] * 10 + [60] * 3))
 

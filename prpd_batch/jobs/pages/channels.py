@@ -12,7 +12,7 @@ from prpd_batch.reporting.pages.charts import Strip, TrendChart, strip, trend_ch
 from prpd_batch.reporting.pages.folder import Folder
 from prpd_batch.store.snapshot import Snapshot
 
-_CHANNELS, _RECORDINGS = 12, 3  # the most that are drawn for an asset, and for a channel
+_CHANNELS, _RECORDINGS = 12, 5  # the most that are drawn for an asset, and for a channel
 
 
 @dataclass(frozen=True)

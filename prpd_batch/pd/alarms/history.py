@@ -26,7 +26,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # A trend is drawn from so many sightings, however long the history is.
 _FIRST, _SPREAD, _LAST = 5, 16, 10
 _RECENT, _HELD = 3, 5
-_SIGMAS = 3.0
+_SIGMAS, _MOST_SCATTER = 3.0, 8.0
 
 type Mask = NDArray[np.bool_]
 type Positions = NDArray[np.intp]
@@ -172,7 +172,15 @@ def trend(time_ns: Sequence[int], values: Sequence[float], settings: AlarmSettin
     before, start = min(
         (median(earlier[start : start + width]), start) for start in range(len(earlier) - width + 1)
     )
-    # For normal scatter, the median step between neighbours is about one standard deviation.
-    steps = [abs(math.log(b / a)) for a, b in pairwise(earlier)]
-    scatter = math.exp(_SIGMAS * median(steps)) if len(steps) >= _RECENT - 1 else 1.0
-    return Trend(now, before, moment(times[start + width // 2]), scatter)
+    return Trend(now, before, moment(times[start + width // 2]), _scatter(earlier))
+
+
+def _scatter(values: Sequence[float]) -> float:
+    """From the steps between neighbours, less the usual step, which is growth and not scatter."""
+    steps = [math.log(b / a) for a, b in pairwise(values)]
+    if len(steps) < _HELD - 1:
+        return 1.0
+    usual = median(steps)
+    # For normal scatter, the median step is about one standard deviation of the values.
+    sigma = median(abs(step - usual) for step in steps)
+    return min(math.exp(_SIGMAS * sigma), _MOST_SCATTER)
