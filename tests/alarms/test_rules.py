@@ -66,6 +66,8 @@ def rules(*assets, **options):
         ("..~~...", ""),
         ("..??", "unknown"),
         ("..!!", "unknown"),
+        (".xx.??", "new_source"),
+        (".xx.???", "new_source unknown"),
         ("..x!", "new_source"),
         (".-........", "undiagnosed"),
     ],

@@ -8,10 +8,11 @@ from itertools import pairwise
 from statistics import median
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from prpd_batch.pd.alarms.condition import CLIPPED, UNDIAGNOSED, UNKNOWN, Channel, Track, Trend
-from prpd_batch.pd.alarms.settings import AlarmSettings
+from prpd_batch.pd.alarms.settings import AlarmSettings, Quorum
 from prpd_batch.pd.verdict import STATUSES
 
 VERDICTS = (UNDIAGNOSED, *STATUSES)
@@ -63,9 +64,11 @@ def follow(history: History, settings: AlarmSettings) -> tuple[Channel, dict[str
         if source != UNKNOWN and (named & familiar).any()
     ]
     unknown = (verdict == VERDICTS.index(UNKNOWN)) | history.named.get(UNKNOWN, doubtful)
-    found.append(
-        _track(UNKNOWN, history, unknown, telling, history.certain & familiar, clears, settings)
-    )
+    # A known source is misread now and then, so beside one it takes a recording more.
+    beside = any(track.confirmed for track, _ in filter(None, found))
+    quorum = Quorum(min(settings.confirm.seen + beside, settings.confirm.of), settings.confirm.of)
+    wary, labelled = replace(settings, confirm=quorum), history.certain & familiar
+    found.append(_track(UNKNOWN, history, unknown, telling, labelled, clears, wary))
     shown = {fault: verdict == VERDICTS.index(fault) for fault in _FAULTS}
     faults = [
         _track(fault, history, seen, diagnosed, doubtful, _FAULT_CLEARS, settings)
