@@ -50,7 +50,7 @@ def telling_patterns(
     evidence = pd.Series(0.0, patterns.index)
     if judged.any():
         probability, _ = read_pattern_diagnoses(snapshot, model_id, patterns.index[judged])
-        evidence[judged] = probability[:, :-1].sum(axis=1)
+        evidence[judged] = np.nansum(probability[:, :-1], axis=1)
     best = evidence.groupby(patterns["recording"]).transform("idxmax")
     patterns = patterns[patterns["window"] == patterns["window"][best].to_numpy()]
     scales = patterns.groupby("recording")["charge_scale"]

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -172,6 +173,31 @@ def test_other_files_in_the_folder_are_never_touched(site):
     for out in (site.out / "home.html", "s3://bucket/pages"):
         with pytest.raises(PrpdError, match="folder"):
             prpd_batch.report(out, store=site.store)
+
+
+def test_a_store_of_nothing_but_rejected_files_says_so(site):
+    (site.archive / site.record("bay", 0)[0]).write_bytes(b"12345")
+    site.ingest()
+    assert "no recordings" in page(site.report().page).select_one(".caveat").text
+    assert "1 rejected files" in site.status().summary()
+    assert prpd_batch.export("alarms", "alarms.csv", store=site.store).rows == 0
+
+
+def test_empty_long_and_untimed_recordings_have_pages(site):
+    site.record("dead", 0, status="no_signal", count=0)
+    site.record("long", 0, "void", duration_s=150)
+    (site.archive / "list").mkdir()
+    (site.archive / "list/a.csv").write_text("phase,charge\n" + "265,40\n275,42\n" * 50)
+    site.verdicts["list/a.csv"] = ("void", "pd")
+    site.manifest("path,unit\nlist,a.u.\n")
+    site.night()
+    site.report()
+    texts = {name: page(path).main.text for name, path in asset_pages(site.out).items()}
+    assert "no pulse at all" in texts["dead"]
+    assert "Window 1 of 3" in texts["long"]
+    assert "42 a.u." in texts["list"]
+    assert not any(re.search(r"\bnan\b|None", text) for text in texts.values())
+    assert site.status().open_alarms[0].rate_hz is None
 
 
 def test_a_store_with_no_model_has_no_quiet_asset(site):

@@ -26,6 +26,7 @@ from prpd_batch.store import alarms, models
 from prpd_batch.store.repository import Store
 
 WEEKS, DURATION_S, IN_TIME = 52, 10.0, 3
+EFFORT = 0.3
 FIRST_DAY = datetime(2026, 1, 5, 2, tzinfo=UTC)
 SOURCES = {
     "sf6": ("corona_air", "floating_sf6", "particle_sf6", "point_sf6"),
@@ -104,7 +105,7 @@ def install_model(folder, source):
         source = folder / "laboratory-store"
         prpd_batch.simulate(folder / "laboratory")
         prpd_batch.ingest(folder / "laboratory", store=source)
-        prpd_batch.train(["superposed"], store=source)
+        prpd_batch.train(["superposed"], effort=EFFORT, store=source)
     Store(folder / "store", create=True).write("Copy", partial(_copy_model, Store(source).read()))
 
 
