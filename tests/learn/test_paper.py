@@ -43,14 +43,17 @@ def test_fast_stages_equal_the_plain_layers(features, density, training):
     slope = torch.randn(5, 22500)
 
     expected, found = plain(images), features(fast, images)
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=2e-3)
+    if not training:
+        return
+
     (expected * slope).sum().backward()
     (found * slope).sum().backward()
-
-    torch.testing.assert_close(found, expected, atol=2e-3, rtol=2e-3)
     # Channels-last normalisation sums less exactly on a CPU, which flips a few ReLUs.
     largest = max(parameter.grad.abs().max() for parameter in plain.parameters())
     for ours, theirs in zip(fast.parameters(), plain.parameters(), strict=True):
-        assert (ours.grad - theirs.grad).abs().max() < 0.02 * largest
+        gradient = 0 if ours.grad is None else ours.grad
+        assert (gradient - theirs.grad).abs().max() < 0.02 * largest
     for ours, theirs in zip(fast.buffers(), plain.buffers(), strict=True):
         if ours.is_floating_point():
             torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)

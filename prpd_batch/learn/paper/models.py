@@ -66,7 +66,7 @@ class _PaperModel(Model):
     @staticmethod
     def recipe(patterns: int) -> Recipe:
         steps = min(max(patterns // _BATCH, 10), 256)
-        return Recipe(_BATCH, epochs=40, steps_per_epoch=steps, learning_rate=1e-3, patience=10)
+        return Recipe(_BATCH, epochs=40, steps_per_epoch=steps, learning_rate=1e-2, patience=10)
 
     def networks(self) -> list[Classifier]:
         return [network for network in self.classifiers if isinstance(network, Classifier)]

@@ -6,19 +6,29 @@ slow at normalising and convolving a single channel, and fast at multiplying pat
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import max_pool2d, pad, relu
+from torch.nn.functional import batch_norm, conv2d, max_pool2d, pad
 
 from prpd_batch.learn.hardware import linear
 from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
 
+# Tensor cores take channels eight at a time, so `features` carries this many that stay zero.
+_SPARE = -FILTERS % 8
+
 
 def features(stage: ConvolutionalStage, images: Tensor) -> Tensor:
     """What `stage(images)` gives, in shapes that do not depend on what the images hold."""
-    bits, inside = _cut(images), _cut(torch.ones_like(images[:1]))
-    x = first_pooling(stage, bits, inside, count_pixels(images)).permute(0, 3, 1, 2)
-    x = relu(stage.norm1(x))
-    x = relu(stage.norm2(max_pool2d(stage.conv2(x), 2)))
-    return x.permute(0, 2, 3, 1).flatten(1)
+    pixels = pad(torch.stack([images, torch.ones_like(images)], dim=-1), (0, 0, 1, 1, 1, 1))
+    patches = pixels.unfold(1, 4, 2).unfold(2, 4, 2).permute(0, 1, 2, 4, 5, 3).flatten(3)
+    device = images.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    first = pad(first_kernel(stage, count_pixels(images)), (0, 0, 0, 0, 0, 0, 0, _SPARE))
+    second = pad(stage.conv2.weight, (0, 0, 0, 0, 0, _SPARE, 0, _SPARE))
+
+    x = convolve_and_pool(first, patches.to(dtype)).permute(0, 3, 1, 2)
+    x = _add_bias_and_normalise(stage.conv1, stage.norm1, x).relu_()
+    x = max_pool2d(conv2d(x, second, padding=1), 2)
+    x = _add_bias_and_normalise(stage.conv2, stage.norm2, x).relu_()
+    return x[:, :FILTERS].permute(0, 2, 3, 1).flatten(1)
 
 
 def count_pixels(images: Tensor) -> Tensor:
@@ -27,23 +37,23 @@ def count_pixels(images: Tensor) -> Tensor:
     return torch.stack([images.numel() - ones, ones]).float()
 
 
-def first_pooling(
-    stage: ConvolutionalStage, bits: Tensor, inside: Tensor, pixels: Tensor
-) -> Tensor:
-    """(..., 16) patches to (..., 36). `inside` is 0 where a patch hangs over the image's edge."""
-    off, on = normalise(stage.norm0, torch.arange(2.0, device=bits.device)[:, None], pixels)
-    return convolve_and_pool(stage.conv1, torch.addcmul(inside * off, bits, on - off))
+def first_kernel(stage: ConvolutionalStage, pixels: Tensor) -> Tensor:
+    """The first normalisation and convolution as one kernel, with no bias, over two channels.
+
+    They are a pixel's bit, and whether it lies inside the image.
+    """
+    off, on = normalise(stage.norm0, torch.arange(2.0, device=pixels.device)[:, None], pixels)
+    return stage.conv1.weight * torch.stack([on - off, off])[..., None]
 
 
-def convolve_and_pool(conv: nn.Conv2d, patches: Tensor) -> Tensor:
-    """(..., 4 * 4 * channels) to (..., 36)."""
-    # The kernels of the four positions that one pooling chooses among.
-    shifts = [(left, 1 - left, top, 1 - top) for top in (0, 1) for left in (0, 1)]
-    kernels = torch.cat([pad(conv.weight, shift) for shift in shifts])
-    x = linear(patches, kernels.permute(0, 2, 3, 1).flatten(1))
-    pooled = max_pool2d(x.view(-1, 2, 2, FILTERS).permute(0, 3, 1, 2), 2)
-    assert conv.bias is not None
-    return pooled.view(*patches.shape[:-1], FILTERS) + conv.bias.to(x.dtype)
+def convolve_and_pool(kernel: Tensor, patches: Tensor) -> Tensor:
+    """(..., 4 * 4 * channels) patches to (..., filters), by a (filters, channels, 3, 3) kernel."""
+    # The kernel in each of the four positions that one pooling chooses among.
+    shifted = pad(kernel, (1, 1, 1, 1)).unfold(2, 4, 1).unfold(3, 4, 1).permute(2, 3, 0, 4, 5, 1)
+    x = linear(patches, shifted.reshape(4 * len(kernel), -1)).view(-1, 2, 2, len(kernel))
+    # The same maximum, by whichever routine is faster on the device.
+    pooled = x.flatten(1, 2).max(1).values if x.is_cuda else max_pool2d(x.permute(0, 3, 1, 2), 2)
+    return pooled.view(*patches.shape[:-1], len(kernel))
 
 
 def normalise(norm: nn.BatchNorm2d, x: Tensor, counts: Tensor) -> Tensor:
@@ -66,6 +76,17 @@ def normalise(norm: nn.BatchNorm2d, x: Tensor, counts: Tensor) -> Tensor:
     return torch.addcmul(norm.bias, centred, norm.weight * torch.rsqrt(variance + norm.eps))
 
 
-def _cut(images: Tensor) -> Tensor:
-    """(n, 100, 100) to (n, 50, 50, 16)."""
-    return pad(images, (1, 1, 1, 1)).unfold(1, 4, 2).unfold(2, 4, 2).flatten(3).float()
+def _add_bias_and_normalise(conv: nn.Conv2d, norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
+    """The bias only moves the mean that is then taken away, so it is applied to the mean."""
+    assert conv.bias is not None
+    assert norm.running_mean is not None
+    assert norm.running_var is not None
+    assert norm.momentum is not None
+    bias = conv.bias.detach()
+    mean, variance = pad(torch.stack([norm.running_mean - bias, norm.running_var]), (0, _SPARE))
+    scale, shift = pad(torch.stack([norm.weight, norm.bias]), (0, _SPARE))
+    x = batch_norm(x, mean, variance, scale, shift, norm.training, norm.momentum, norm.eps)
+    if norm.training:
+        norm.running_mean.copy_(mean[:FILTERS] + bias)
+        norm.running_var.copy_(variance[:FILTERS])
+    return x

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad, relu
 
 from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
-from prpd_batch.learn.paper.patches import convolve_and_pool, count_pixels, first_pooling, normalise
+from prpd_batch.learn.paper.patches import convolve_and_pool, count_pixels, first_kernel, normalise
 
 _BITS = 16
 # oneDNN compiles a kernel for each new shape, so row counts are rounded up to a multiple of this.
@@ -24,8 +24,7 @@ _ROUND_ROWS = 1024
 class Layout:
     """A batch of n images as u distinct patches and m windows."""
 
-    bits: Tensor  # (u, 16): 0 or 1
-    inside: Tensor  # (u, 16): 0 where the patch hangs over the image's edge
+    patches: Tensor  # (u, 16 * 2): each pixel's bit, and whether it lies inside the image
     patch_counts: Tensor  # (u,)
     windows: Tensor  # (m, 16): the patch of each cell; u beyond the edge
     window_counts: Tensor  # (m,)
@@ -54,9 +53,9 @@ def lay_out(images: Tensor) -> Layout:
     place = torch.arange(_BITS, device=device)
     outside = torch.stack([place // 4 == 0, place // 4 == 3, place % 4 == 0, place % 4 == 3])
     edges = (distinct[:, None] >> _BITS + place[:4]) & 1
+    inside = ~(edges.bool()[:, :, None] & outside).any(dim=1)
     return Layout(
-        bits=((distinct[:, None] >> place) & 1).float(),
-        inside=(~(edges.bool()[:, :, None] & outside).any(dim=1)).float(),
+        patches=torch.stack([(distinct[:, None] >> place) & 1, inside], dim=2).flatten(1).float(),
         patch_counts=torch.bincount(cells[1:].flatten(), minlength=len(distinct)).float(),
         windows=windows[image, row, column].flatten(1),
         window_counts=torch.bincount(outputs.flatten(), minlength=len(image)).float(),
@@ -67,15 +66,17 @@ def lay_out(images: Tensor) -> Layout:
 
 def features(stage: ConvolutionalStage, layout: Layout) -> Tensor:
     """What `stage(images)` gives, for `layout = lay_out(images)`."""
-    x = first_pooling(stage, layout.bits, layout.inside, layout.pixels)
+    x = convolve_and_pool(first_kernel(stage, layout.pixels), layout.patches)
     dtype = x.dtype  # bf16 under autocast
-    x = relu(normalise(stage.norm1, x.float(), layout.patch_counts))
+    assert stage.conv1.bias is not None
+    assert stage.conv2.bias is not None
+    x = relu(normalise(stage.norm1, x + stage.conv1.bias, layout.patch_counts))
     cells = pad(x.to(dtype), (0, 0, 0, 1))
     # With no backward pass to keep them for, windows are taken a cacheful at a time.
     size = _ROUND_ROWS if cells.is_cpu and not cells.requires_grad else len(layout.windows)
     parts = layout.windows.split(size)
-    x = torch.cat([convolve_and_pool(stage.conv2, _rows(cells, part)) for part in parts])
-    x = relu(normalise(stage.norm2, x.float(), layout.window_counts))
+    x = torch.cat([convolve_and_pool(stage.conv2.weight, _rows(cells, part)) for part in parts])
+    x = relu(normalise(stage.norm2, x + stage.conv2.bias, layout.window_counts))
     return _rows(x.to(dtype), layout.outputs)
 
 
