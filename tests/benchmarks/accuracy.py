@@ -42,7 +42,7 @@ class Without:
     overlay = varied(sizes=(0.1, 0.9))
     variation = varied(**vars(UNVARIED) | {"sizes": Superposed.variation.sizes})
     warping = varied(stretch=0, tilt=0, squeeze_rad=0, imbalance=0)
-    thinning = varied(thinnest=1)
+    thinning = varied(shortest=1, thinnest=1)
     threshold = varied(sinking=0, p_lifted=0)
     dead_time = varied(p_dead_time=0)
     ownership = type("Ablated", (Superposed,), {"ownership_weight": 0.0})

@@ -59,7 +59,7 @@ def fitted(training, validation, effort):
 
 @pytest.fixture(scope="module")
 def model():
-    return fitted(CLASSES * 8, CLASSES * 6, effort=0.012)
+    return fitted(CLASSES * 8, CLASSES * 6, effort=0.009)
 
 
 def test_it_names_mixtures_after_learning_from_single_sources(model):

@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from prpd_batch.learn.superposed.canvas import OCTAVE
 from prpd_batch.learn.superposed.sets import MOST_SOURCES
 
-_FINE, MIDDLE, _COARSE = 24, 48, 96  # channels, at a half, a quarter and an eighth of the size
+_FINE, MIDDLE, _COARSE = 32, 48, 96  # channels, at a half, a quarter and an eighth of the size
 _WIDE = 2 * _COARSE
 
 
@@ -32,7 +32,10 @@ class Wrapped(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.margin:
-            x = torch.cat([x[..., -self.margin :], x, x[..., : self.margin]], dim=3)
+            # In the order that memory has, or the gradient is summed across layouts, and slowly.
+            x = x.permute(0, 2, 3, 1)
+            x = torch.cat([x[:, :, -self.margin :], x, x[:, :, : self.margin]], dim=2)
+            x = x.permute(0, 3, 1, 2)
         y: Tensor = self.norm(self.convolution(x))
         return y
 
@@ -55,6 +58,7 @@ class Layers(nn.Module):
         self.to_coarse = Wrapped(MIDDLE, _COARSE, stride=2)
         self.half_cycles = Wrapped(2 * _COARSE, _COARSE, kernel=1)
         self.coarse = Wrapped(_COARSE, _COARSE)
+        self.in_context = Wrapped(_COARSE, _COARSE)
         self.context = nn.Linear(_COARSE, _COARSE)
         self.widen = Wrapped(_COARSE, _WIDE, kernel=1)
         self.evidence = nn.Linear(2 * _WIDE, sources + MOST_SOURCES + 1)
@@ -64,18 +68,20 @@ class Layers(nn.Module):
 
     def forward(self, counts: Tensor, floor: Tensor) -> Features:
         occupied = counts.clamp(max=1)
-        x = torch.stack([occupied, counts.log1p() / 3], dim=3).permute(0, 3, 1, 2)
+        x = torch.stack([occupied, (counts + 1).log() / 3], dim=3).permute(0, 3, 1, 2)
         x = self.to_middle(relu(self.stem(x)))
         x = relu(x + self._position(x, floor))
         middle = relu(x + self.middle(x))
 
         x = relu(self.to_coarse(middle))
-        opposite = x.roll(x.shape[3] // 2, dims=3)
-        x = relu(x + self.half_cycles(torch.cat([x, opposite], dim=1)))
+        places = x.permute(0, 2, 3, 1)
+        paired = torch.cat([places, places.roll(x.shape[3] // 2, dims=2)], dim=3)
+        x = relu(x + self.half_cycles(paired.permute(0, 3, 1, 2)))
         x = relu(x + self.coarse(x))
         # Only places with pulses are pooled, so empty rows above a pattern change next to nothing.
         mask = max_pool2d(occupied[:, None], 8).to(x.dtype)
         x = x + self.context((x * mask).amax(dim=(2, 3)))[:, :, None, None]
+        x = relu(x + self.in_context(x))
         coarse = relu(self.widen(x))
         x = coarse * mask
         mean = x.sum(dim=(2, 3)) / (mask.sum(dim=(2, 3)) + 1)

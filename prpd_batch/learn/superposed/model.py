@@ -42,10 +42,10 @@ class Superposed(Model):
         return Recipe(
             batch=64,
             epochs=20,
-            steps_per_epoch=600,
+            steps_per_epoch=800,
             learning_rate=4e-3,
             patience=None,
-            weight_decay=0.15,
+            weight_decay=0.3,
             averaging=0.998,
         )
 

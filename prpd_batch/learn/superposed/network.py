@@ -30,6 +30,7 @@ UNVARIED = Variation(
     own_shift_deg=0,
     p_flipped=0,
     squeeze_rad=0,
+    shortest=1,
     thinnest=1,
     imbalance=0,
 )
@@ -81,6 +82,6 @@ class OverlayNetwork(Network):
 def _ownership_loss(logits: Tensor, owned: Tensor) -> Tensor:
     pulses = owned.sum(dim=1, keepdim=True)
     # Weighting by pulses would leave a sparse source with no say beside a dense one.
-    weight = pulses.log1p()
+    weight = (pulses + 1).log()
     target = owned * (weight / pulses.clamp(min=1))
     return -(target * logits.log_softmax(dim=1)).sum() / weight.sum().clamp(min=1)

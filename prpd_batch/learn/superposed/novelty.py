@@ -21,7 +21,7 @@ _NOISE_ALLOWANCE = 2.0
 def looks(middle: Tensor, ownership: Tensor, counts: Tensor) -> Tensor:
     """(n, K + 1, 2 * MIDDLE) unit vectors: the features of the places that each class owns."""
     share = avg_pool2d(ownership, 2).softmax(dim=1)
-    weight = share * (share * avg_pool2d(counts[:, None], 4, divisor_override=1)).log1p()
+    weight = share * (1 + share * avg_pool2d(counts[:, None], 4, divisor_override=1)).log()
     weight, features = normalize(weight.flatten(2), p=1, dim=2), middle.flatten(2).mT
     return normalize(torch.cat([weight @ features, (weight @ features**2).sqrt()], dim=2), dim=2)
 

@@ -34,11 +34,12 @@ class Variation:
     stretch: float = 0.3  # of the log of a source's height
     tilt: float = 0.15  # the same, varying with phase
     shift_deg: float = 20.0
-    own_shift_deg: float = 10.0
+    own_shift_deg: float = 6.0
     p_flipped: float = 0.3
     squeeze_rad: float = 0.15
-    thinnest: float = 0.15  # the least share of a source's pulses that is kept
-    imbalance: float = 1.0  # of the log of the rate, between half cycles
+    shortest: float = 0.18  # the least share of the duration that is kept
+    thinnest: float = 0.3  # the least share of a source's pulses that is kept
+    imbalance: float = 0.8  # of the log of the rate, between half cycles
     p_dead_time: float = 0.5
 
 
@@ -100,7 +101,7 @@ def overlay(pool: Pool, samples: int, sources: int, variation: Variation) -> Ove
     rows, floor = _source_rows(pool, layers, part, variation)
     height = pool["parts"].shape[1]
     cells = (part * (height * COLUMNS))[:, None] + _source_columns(layers, variation)
-    counts = pool["parts"].view(-1)[rows.clamp_(0, height - 1).long() * COLUMNS + cells[:, None]]
+    counts = pool["parts"].take(rows.clamp_(0, height - 1).long() * COLUMNS + cells[:, None])
     counts = thin(counts, _survival(counts, layers, heard, variation))
     counts[layers.sources :] += _stray_pulses(layers, height - 2, variation)
 
@@ -188,9 +189,9 @@ def _source_columns(layers: _Layers, variation: Variation) -> Tensor:
 
 def _survival(counts: Tensor, layers: _Layers, heard: Tensor, variation: Variation) -> Tensor:
     """The chance that a pulse outlasts a shorter recording, a lower rate and dead time."""
-    thinnest = math.log(variation.thinnest)
+    thinnest, shortest = math.log(variation.thinnest), math.log(variation.shortest)
     kept = layers.each(thinnest, 0.4).clamp(max=0).exp()
-    kept *= layers.shared(thinnest / 2, -thinnest / 2).clamp(max=0).exp()[layers.sample]
+    kept *= layers.shared(shortest, -shortest).clamp(max=0).exp()[layers.sample]
     fewest = _FEWEST_PULSES * (layers.is_source + 0.15)
     kept = torch.maximum(kept, fewest / counts.sum(dim=(1, 2)).clamp(min=1)).clamp(max=1) * heard
     kept = (kept[:, None] * layers.wave(1, variation.imbalance).clamp(max=0).exp())[:, None]
