@@ -68,9 +68,10 @@ def _diagnoses(snapshot: Snapshot, model: str | None) -> pd.DataFrame:
         frame = frame[frame.origin == "simulated"]
     if missing := len(recordings) - len(frame):
         _log.warning(
-            "%d recordings are left out, as they have no diagnosis by %s. "
-            "Run `prpd-batch score --model %s`, and name the model here too.",
-            *(missing, model_id, model_id),
+            "%d recordings are left out, as %s has not diagnosed them. Run `prpd-batch score`%s.",
+            missing,
+            model_id,
+            f" and `export` with --model {model_id}" if model or simulated else "",
         )
     return frame
 

@@ -101,8 +101,9 @@ def score_rows(
     if not len(rows):
         return statuses
     media = _media(snapshot, model_id)
-    ends = RECORDINGS.array(snapshot, "pattern_count", rows).cumsum()
-    batches = np.split(rows, np.flatnonzero(np.diff((ends - 1) // _BATCH_PATTERNS)) + 1)
+    # By position in the store, so that a rerun has the same batches, and the same rounding.
+    batch_of = RECORDINGS.array(snapshot, "first_pattern", rows) // _BATCH_PATTERNS
+    batches = np.split(rows, np.flatnonzero(np.diff(batch_of)) + 1)
     # One thread here, since torch spreads each batch over the cores itself.
     with (
         open_pool(workers, scheduler, threads=1) as pool,

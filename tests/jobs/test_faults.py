@@ -48,18 +48,15 @@ def test_ingest_killed_again_and_again_ends_as_a_clean_run(fleet, clean, store):
 
 def test_score_killed_part_way_ends_as_a_clean_run(trained, tmp_path):
     other = shutil.copytree(trained, tmp_path / "other")
-    total = prpd_batch.score(store=other).recordings
+    start("score", "--store", other).communicate()
     before = commits(trained, "Score")
     process = start("score", "--store", trained)
     wait_until(lambda: commits(trained, "Score") > before)
     process.kill()
     process.communicate()
-    assert prpd_batch.score(store=trained).recordings < total
-    expected, found = (
-        next(iter(prpd_batch.open_store(s)["diagnoses"].values())) for s in (other, trained)
-    )
-    assert found["labels"].values.tolist() == expected["labels"].values.tolist()
-    assert found["probability"].values == pytest.approx(expected["probability"].values, abs=1e-3)
+    start("score", "--store", trained).communicate()
+    assert commits(trained, "Score") == commits(other, "Score")
+    assert content(trained) == content(other)
 
 
 def test_ingest_finishes_when_a_dask_worker_is_killed(fleet, clean, store):
