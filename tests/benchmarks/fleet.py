@@ -26,7 +26,7 @@ from prpd_batch.store import alarms, models
 from prpd_batch.store.repository import Store
 
 WEEKS, DURATION_S, IN_TIME = 52, 10.0, 3
-EFFORT = 0.3
+EFFORT = 0.15
 FIRST_DAY = datetime(2026, 1, 5, 2, tzinfo=UTC)
 SOURCES = {
     "sf6": ("corona_air", "floating_sf6", "particle_sf6", "point_sf6"),
