@@ -37,7 +37,7 @@ def trained_once(tmp_path_factory):
     root = tmp_path_factory.mktemp("trained")
     prpd_batch.simulate(root / "archive", size=0.25)
     prpd_batch.ingest(root / "archive", store=root / "store")
-    prpd_batch.train(["superposed"], effort=0.02, store=root / "store")
+    prpd_batch.train(["superposed"], effort=0.015, store=root / "store")
     return root
 
 

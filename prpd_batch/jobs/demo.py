@@ -35,7 +35,7 @@ def demo(
     directory: Location = "prpd-demo",
     *,
     size: float = 1.0,
-    effort: float = 0.15,
+    effort: float = 0.1,
     store: Location | None = None,
 ) -> Demo:
     """Simulate, ingest, train, score and report in a new `directory`.

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from prpd_batch.catalog import Location, load_catalog, store_location
 from prpd_batch.engines.dask import open_pool, task
 from prpd_batch.errors import UsageError
+from prpd_batch.learn.kinds import IMAGE_READ
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.prediction import Prediction
 from prpd_batch.pd.verdict import Verdicts, combine
@@ -161,9 +162,10 @@ def _diagnose(
     location: str, snapshot: Snapshot, model_id: str, media: Media, recordings: NDArray[np.int64]
 ) -> _Batch:
     Store.require_shared(location, snapshot)
-    classes = read_card(snapshot, model_id)["classes"]
-    patterns = pattern_rows(snapshot, recordings)
-    inputs = read_inputs(snapshot, patterns)
+    card = read_card(snapshot, model_id)
+    classes, patterns = card["classes"], pattern_rows(snapshot, recordings)
+    # Whatever the model reads, the verdict looks for activity in the logarithmic image.
+    inputs = read_inputs(snapshot, patterns, {IMAGE_READ[card["kind"]], "log_counts"})
     prediction = _predictor(snapshot, model_id)(inputs)
     about = RECORDINGS.read(snapshot, ["sync_fault", "medium"], recordings)
     ruled_out = [

@@ -12,6 +12,7 @@ _HOMES = {
     "baseline": "prpd_batch.learn.paper.models:Baseline",
 }
 KINDS = tuple(_HOMES)  # best first
+IMAGE_READ = {"superposed": "log_counts", "joint": "binary", "baseline": "binary"}
 
 
 def model_type(kind: str) -> "type[Model]":
