@@ -1,4 +1,5 @@
 from .errors import PrpdError as PrpdError
+from .jobs.alarms import update_alarms as update_alarms
 from .jobs.browse import open_store as open_store
 from .jobs.demo import demo as demo
 from .jobs.export import export as export
@@ -17,7 +18,6 @@ from .jobs.separate import separate as separate
 from .jobs.simulate import simulate as simulate
 from .jobs.status import status as status
 from .jobs.train import train as train
-from .jobs.alarms import update_alarms as update_alarms
 from .jobs.verify import verify as verify
 
 __version__: str

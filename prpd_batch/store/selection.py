@@ -29,7 +29,8 @@ class FilterIndex(xr.Index):
     @classmethod
     def concat(cls, indexes: Sequence[Self], dim: Hashable, positions: Any = None) -> Self:
         parts = [index._variables for index in indexes]
-        return cls({n: xr.Variable.concat([p[n] for p in parts], dim, positions) for n in parts[0]})
+        concat: Any = xr.Variable.concat
+        return cls({n: concat([p[n] for p in parts], dim, positions) for n in parts[0]})
 
     def create_variables(self, variables: Any = None) -> dict[Hashable, Any]:
         return dict(self._variables)
