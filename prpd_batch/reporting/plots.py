@@ -54,6 +54,7 @@ def draw_colour_bar(axes: Axes, decades: int) -> None:
     colours = ScalarMappable(LogNorm(1, 10**decades), COUNT_COLOURS)
     Colorbar(axes, colours, label="Pulses in a cell", format=StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.yaxis.labelpad = -2
 
 
 def draw_pattern(axes: Axes, counts: NDArray[np.uint32], charge_scale: float, unit: str) -> None:
