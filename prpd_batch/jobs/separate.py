@@ -1,9 +1,7 @@
 """Divide a diagnosed recording's pulses among the sources that were named in it."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -18,6 +16,7 @@ from prpd_batch.pd.shares import SourceQuantities, on_linear_axis, source_quanti
 from prpd_batch.pd.units import format_magnitude
 from prpd_batch.pd.verdict import window_starts
 from prpd_batch.store.diagnoses import read_diagnoses
+from prpd_batch.store.lookup import find_recording
 from prpd_batch.store.models import read_card, read_weights, resolve_model
 from prpd_batch.store.patterns import (
     PATTERNS,
@@ -25,7 +24,7 @@ from prpd_batch.store.patterns import (
     read_inputs,
     require_same_preprocessing,
 )
-from prpd_batch.store.recordings import RECORDINGS, read_recordings
+from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -77,7 +76,9 @@ def separate(
 ) -> Separation:
     """Separate the recording in this row of the store, or at this path in its archive."""
     snapshot = Store(store_location(store)).read()
-    return separate_row(snapshot, resolve_model(snapshot, model), _find(snapshot, recording))
+    return separate_row(
+        snapshot, resolve_model(snapshot, model), find_recording(snapshot, recording)
+    )
 
 
 def separate_row(snapshot: Snapshot, model_id: str, recording: int) -> Separation:
@@ -150,18 +151,3 @@ def separate_many(
                 for name, pulses in zip(classes[named[number]], per_row[:-1], strict=True)
             ]
             yield int(recording), sources, own
-
-
-def _find(snapshot: Snapshot, recording: int | Location) -> int:
-    table = read_recordings(snapshot, ["archive", "path"])
-    if isinstance(recording, int | np.integer):
-        rows = table.index[table.index == recording]
-    else:
-        path, whole = PurePath(recording).as_posix(), os.path.realpath(recording)
-        rows = table.index[
-            (table["path"] == path) | (table["archive"] + "/" + table["path"] == whole)
-        ]
-    if len(rows) != 1:
-        problem = "is in several archives" if len(rows) else "is not a stored recording"
-        raise UsageError(f"{recording} {problem}. Give its full path, or its row in `recordings`.")
-    return int(rows[0])
