@@ -1,6 +1,6 @@
 """Scoring and training of `joint` and `baseline`, beside the same networks in eager fp32 PyTorch.
 
-usage: python tests/benchmarks/networks.py STORE [--device cpu] [--accuracy SEEDS]
+usage: python -m tests.benchmarks.networks STORE [--device cpu] [--accuracy SEEDS]
 
 STORE needs labels. Each speed is the best of three rounds, after one to warm up.
 """
