@@ -7,6 +7,8 @@ import pytest
 
 import prpd_batch
 from prpd_batch import PrpdError, ingest
+from prpd_batch.jobs.training_set import choose_training_set
+from prpd_batch.store.repository import Store
 from tests.exports import content, histogram, pulses, recordings, write, write_fleet
 
 
@@ -231,6 +233,16 @@ def test_a_copy_kept_for_testing_keeps_its_original_out_of_training(archive, sto
     ingest(archive, store=store)
     original = recordings(store).loc["a/x.PD"]
     assert (original.state, original.labels, original.split) == ("stored", "void", "test")
+
+
+def test_a_test_copy_in_another_archive_does_so_too(archive, store, tmp_path):
+    write_fleet(archive, 3)
+    (archive / "manifest.csv").write_text("path,labels\nbay0,void\nbay1,void\nbay2,corona\n")
+    other = shutil.copytree(archive / "bay0", tmp_path / "other")
+    (other / "manifest.csv").write_text("path,split\n*,test\n")
+    for root in (archive, other):
+        ingest(root, store=store)
+    assert list(choose_training_set(Store(store).read()).members["group"]) == ["bay1", "bay2"]
 
 
 def test_asked_scales_stay_until_others_are_asked(archive, store):
