@@ -1,6 +1,7 @@
 """Dask as a bounded pool: in threads by default, or on a cluster."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -62,9 +63,13 @@ def open_pool(
     if not workers and not scheduler:
         yield Pool(threads)
         return
+    from unittest.mock import patch
+
     from distributed import Client, LocalCluster
 
     with ExitStack() as stack:
+        # Dask sets OMP_NUM_THREADS=1 in this process too, which would slow any training after it.
+        stack.enter_context(patch.dict(os.environ))
         cluster = scheduler or stack.enter_context(
             LocalCluster(
                 n_workers=workers,

@@ -270,5 +270,7 @@ def test_a_store_inside_the_archive_is_not_ingested(archive):
 def test_worker_processes_give_the_same_store_as_threads(archive, store, tmp_path):
     write_fleet(archive, 150)
     ingest(archive, store=store)
+    environment = dict(os.environ)
     ingest(archive, store=tmp_path / "other", workers=2)
+    assert os.environ == environment
     assert content(store) == content(tmp_path / "other")
