@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 import msgspec
 
+from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.errors import UsageError
-from prpd_batch.pd.alarms.settings import AlarmSettings
+from prpd_batch.locations import Location
 from prpd_batch.settings import convert, read_yaml, require_known, resolve
 
-type Location = str | os.PathLike[str]
 _Place = Annotated[str, msgspec.Meta(min_length=1)]
 
 FILE_NAME = "catalog.yaml"

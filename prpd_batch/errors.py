@@ -1,5 +1,8 @@
 """Every failure that a user can act on, with the exit code that it earns."""
 
+from dataclasses import dataclass
+from datetime import datetime
+
 EXIT_REJECTED = 3
 
 
@@ -31,3 +34,17 @@ class RejectedError(PrpdError):
 
     def __str__(self) -> str:
         return self.message
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A file, folder or zip of an archive that could not be read."""
+
+    path: str
+    reason: str
+    message: str
+    archive: str = ""
+    since: datetime | None = None  # when the store first noted it
+
+    def __str__(self) -> str:
+        return f"{self.path} [{self.reason}]: {self.message}"

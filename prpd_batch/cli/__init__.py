@@ -9,20 +9,7 @@ import sys
 
 import typer
 
-from prpd_batch.cli.commands import (
-    demo,
-    export,
-    ingest,
-    label,
-    promote,
-    report,
-    score,
-    simulate,
-    site,
-    status,
-    train,
-    upkeep,
-)
+from prpd_batch.cli import archive, findings, models, site
 from prpd_batch.errors import PrpdError
 
 app = typer.Typer(
@@ -32,20 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (
-    demo,
-    simulate,
-    ingest,
-    train,
-    score,
-    report,
-    export,
-    status,
-    label,
-    promote,
-    upkeep,
-    site,
-):
+for module in (site, archive, models, findings):
     app.add_typer(module.app)
 
 

@@ -2,7 +2,8 @@
 
 import xarray as xr
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.catalog import store_location
+from prpd_batch.locations import Location
 from prpd_batch.store.backend import PrpdBackend
 
 

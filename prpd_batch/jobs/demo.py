@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from prpd_batch.catalog import Location, load_catalog, using_site
+from prpd_batch.catalog import load_catalog, using_site
 from prpd_batch.errors import UsageError
 from prpd_batch.jobs.ingest import ingest
 from prpd_batch.jobs.init import init
@@ -12,6 +12,7 @@ from prpd_batch.jobs.report import report
 from prpd_batch.jobs.score import score
 from prpd_batch.jobs.simulate import simulate
 from prpd_batch.jobs.train import Training, train
+from prpd_batch.locations import Location
 
 _log = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import pandas as pd
+import pandas
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.alarms.assessment import assess
+from prpd_batch.alarms.tables import BOOKKEEPING, as_table, read_alarms
+from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
-from prpd_batch.jobs.alarms import assess
-from prpd_batch.store.alarms import BOOKKEEPING, as_table, read_alarms
+from prpd_batch.locations import Location, replacing
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.models import read_card, resolve_model
 from prpd_batch.store.recordings import QUANTITIES, RECORDINGS, read_recordings
@@ -46,17 +46,13 @@ def export(
     frame = _TABLES[table](Store(store_location(store)).read(), model)
     for name in frame.select_dtypes("datetime"):
         frame[name] = frame[name].dt.tz_localize("UTC")
-    # Written beside the target and renamed, so that a failure leaves an earlier export whole.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        draft = Path(folder, path.name)
+    with replacing(path) as draft:
         _WRITERS[path.suffix.lower()](frame, draft)
-        draft.replace(path)
     simulated = frame.filter(regex="^(model_)?origin$").eq("simulated").any(axis=None)
     return Exported(table, str(path), len(frame), bool(simulated))
 
 
-def _diagnoses(snapshot: Snapshot, model: str | None) -> pd.DataFrame:
+def _diagnoses(snapshot: Snapshot, model: str | None) -> pandas.DataFrame:
     model_id = resolve_model(snapshot, model)
     simulated = read_card(snapshot, model_id)["simulated"]
     recordings = read_recordings(snapshot, [*_IDENTITY, "origin"])
@@ -76,13 +72,13 @@ def _diagnoses(snapshot: Snapshot, model: str | None) -> pd.DataFrame:
     return frame
 
 
-def _quantities(snapshot: Snapshot, _model: str | None) -> pd.DataFrame:
+def _quantities(snapshot: Snapshot, _model: str | None) -> pandas.DataFrame:
     return read_recordings(snapshot, [*_IDENTITY, "unit", "duration_s", *QUANTITIES, "origin"])
 
 
-def _alarms(snapshot: Snapshot, model: str | None) -> pd.DataFrame:
+def _alarms(snapshot: Snapshot, model: str | None) -> pandas.DataFrame:
     """Every alarm as it stands now, closed ones last."""
-    assessment = assess(snapshot, model)
+    assessment = assess(snapshot, load_catalog().alarms, model)
     for caveat in assessment.caveats():
         _log.warning(caveat)
     frame = as_table(read_alarms(snapshot) | assessment.alarms).drop(columns=list(BOOKKEEPING))
@@ -99,16 +95,16 @@ def _alarms(snapshot: Snapshot, model: str | None) -> pd.DataFrame:
     return frame.sort_values(["state", "risk"], ascending=[True, False], kind="stable")
 
 
-def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+def _write_csv(frame: pandas.DataFrame, path: Path) -> None:
     # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
-    text: pd.DataFrame = frame.select_dtypes("str")
+    text: pandas.DataFrame = frame.select_dtypes("str")
     guarded = {
         name: text[name].str.replace(r"^(\s*[=+@-]|[\t\r])", r"'\1", regex=True) for name in text
     }
     frame.assign(**guarded).to_csv(path, index=False, lineterminator="\r\n")
 
 
-def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+def _write_parquet(frame: pandas.DataFrame, path: Path) -> None:
     frame.to_parquet(path, index=False)
 
 

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from prpd_batch.catalog import FILE_NAME, Location
-from prpd_batch.locations import absolute
+from prpd_batch.catalog import FILE_NAME
+from prpd_batch.locations import Location, absolute
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the checkout's own files, so that there is one copy to keep right.

@@ -4,20 +4,20 @@ import getpass
 import os
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.alarms.assessment import assess
+from prpd_batch.alarms.ledger import acknowledged
+from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
-from prpd_batch.jobs.alarms import assess
-from prpd_batch.pd.alarms.ledger import acknowledged
+from prpd_batch.locations import Location
 from prpd_batch.pd.labels import sources_in
 from prpd_batch.readers.manifest.cells import parse_labels
-from prpd_batch.store.feedback import FEEDBACK
+from prpd_batch.store.feedback import FEEDBACK, FeedbackEntry, read_feedback
 from prpd_batch.store.lookup import Name, find_recordings
 from prpd_batch.store.models import model_ids, read_card
 from prpd_batch.store.recordings import RECORDINGS, read_recordings
@@ -28,33 +28,8 @@ type _Cells = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A row of the `feedback` table."""
-
-    time: datetime
-    by: str
-    action: str
-    asset: str
-    subject: str
-    recording: int
-    hash: str
-    labels: str
-    previous: str
-    note: str
-
-    def __str__(self) -> str:
-        was = f" (was {self.previous})" if self.previous else ""
-        deed = {
-            "label": f"labelled {self.subject} as {self.labels}{was}",
-            "withdraw": f"withdrew the labels of {self.subject}{was}",
-            "acknowledge": f"acknowledged alarm {self.subject} ({self.labels} on {self.asset})",
-        }[self.action]
-        return f"{self.time:%Y-%m-%d %H:%M} UTC  {self.by} {deed}{self.note and ': '}{self.note}"
-
-
-@dataclass(frozen=True)
 class Feedback:
-    entries: list[Entry]  # those just made, or the history that was asked for
+    entries: list[FeedbackEntry]  # those just made, or the history that was asked for
 
     def summary(self) -> str:
         return "\n".join(map(str, self.entries)) or "Nothing has been labelled or acknowledged."
@@ -103,16 +78,6 @@ def label(
         return Feedback(read_feedback(snapshot, np.arange(first, first + len(rows))))
 
     return opened.write("Record an engineer's feedback", change)
-
-
-def read_feedback(snapshot: Snapshot, rows: Any = None) -> list[Entry]:
-    entries = (
-        Entry(*cells) for cells in FEEDBACK.read(snapshot, rows=rows).itertuples(index=False)
-    )
-    return [
-        replace(entry, time=datetime.fromtimestamp(int(entry.time.timestamp()), UTC))
-        for entry in entries
-    ]
 
 
 def _history(snapshot: Snapshot, names: Sequence[Name]) -> Feedback:
@@ -174,7 +139,7 @@ def _relabel(snapshot: Snapshot, rows: list[int], labels: str) -> list[_Cells]:
 
 
 def _acknowledge(snapshot: Snapshot, alarm_ids: list[str], model: str | None) -> list[_Cells]:
-    assessment = assess(snapshot, model)
+    assessment = assess(snapshot, load_catalog().alarms, model)
     alarms, entries = assessment.alarms, []
     standing = {alarm.id: row for row, alarm in alarms.items() if alarm.state != "closed"}
     for alarm_id in dict.fromkeys(text.strip().lower() for text in alarm_ids):

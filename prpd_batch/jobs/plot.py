@@ -8,12 +8,13 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.alarms.basis import Basis
+from prpd_batch.alarms.evidence import Evidence
+from prpd_batch.alarms.history import History
+from prpd_batch.alarms.levels import Levels
+from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
-from prpd_batch.jobs.alarms.basis import Basis
-from prpd_batch.jobs.alarms.evidence import Evidence
-from prpd_batch.jobs.alarms.levels import Levels
-from prpd_batch.pd.alarms.history import History
+from prpd_batch.locations import Location
 from prpd_batch.pd.distributions import Distributions, distributions
 from prpd_batch.pd.units import format_magnitude, parse_scale
 from prpd_batch.reporting import plots
@@ -73,7 +74,7 @@ def plot_trend(
 ) -> Figure:
     """Each source's magnitude and rate in all of an asset's recordings, and their own Q_IEC."""
     snapshot = Store(store_location(store)).read()
-    evidence = Evidence(snapshot, basis := Basis.of(snapshot, model))
+    evidence = Evidence(snapshot, basis := Basis.of(snapshot, load_catalog().alarms, model))
     histories = _histories(evidence, asset, channel)
     lines, colours, levels = {}, [], Levels(evidence)
     for history in histories:

@@ -4,13 +4,14 @@ import logging
 from dataclasses import dataclass
 from functools import partial
 
-import pandas as pd
+import pandas
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.catalog import store_location
 from prpd_batch.errors import StoreBusyError
-from prpd_batch.jobs.accuracy import held_out, measure_accuracy
 from prpd_batch.jobs.score import score_rows
 from prpd_batch.learn.kinds import KINDS
+from prpd_batch.locations import Location
+from prpd_batch.model.accuracy import held_out, measure_accuracy
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy
 from prpd_batch.reporting.tables import comparison
 from prpd_batch.store.models import (
@@ -87,11 +88,11 @@ def _best_kind(snapshot: Snapshot) -> str | None:
     return next((kind for kind in KINDS if kind in kinds), None)
 
 
-def _held_out_from_all(snapshot: Snapshot, ids: list[str]) -> "pd.Series[str]":
+def _held_out_from_all(snapshot: Snapshot, ids: list[str]) -> "pandas.Series[str]":
     """The recordings that no model was fitted on, each in the least telling subset that it has."""
-    names = pd.Series(list(SUBSETS))
+    names = pandas.Series(list(SUBSETS))
     places = [held_out(snapshot, i)["subset"].map(names.tolist().index) for i in ids]
-    return pd.concat(places, axis=1, join="inner").max(axis=1).map(names)
+    return pandas.concat(places, axis=1, join="inner").max(axis=1).map(names)
 
 
 def _replace(previous: str | None, candidate: str, snapshot: Snapshot) -> None:

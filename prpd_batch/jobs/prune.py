@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.catalog import store_location
 from prpd_batch.errors import UsageError
+from prpd_batch.locations import Location
 from prpd_batch.store.history import expire
 from prpd_batch.store.repository import Store
 

@@ -4,20 +4,21 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
-from prpd_batch.catalog import FILE_NAME, Location, load_catalog, site_folder, store_location
-from prpd_batch.jobs.accuracy import record_accuracy
-from prpd_batch.jobs.alarms import assess_and_write
-from prpd_batch.jobs.pages import write_pages
-from prpd_batch.jobs.status import rejected_files
+from prpd_batch.alarms.assessment import assess_and_write
+from prpd_batch.alarms.ledger import Alarm
+from prpd_batch.alarms.tables import mark_reported, recent_alarms, rows_reported, set_rows_reported
+from prpd_batch.alarms.wording import alarm_lines, by_risk, count_undiagnosed
+from prpd_batch.catalog import FILE_NAME, load_catalog, site_folder, store_location
+from prpd_batch.errors import Rejection
+from prpd_batch.locations import Location
+from prpd_batch.model.accuracy import record_accuracy
 from prpd_batch.pd.accuracy import Accuracy
-from prpd_batch.pd.alarms.ledger import Alarm
-from prpd_batch.reporting.alarms import RejectedFile, alarm_lines, by_risk, count_undiagnosed
 from prpd_batch.reporting.pages.fleet import News
 from prpd_batch.reporting.pages.folder import Folder
+from prpd_batch.reporting.pages.write import write_pages
 from prpd_batch.reporting.tables import accuracy_tables
-from prpd_batch.store.alarms import mark_reported, recent_alarms, rows_reported, set_rows_reported
 from prpd_batch.store.models import model_ids
-from prpd_batch.store.recordings import RECORDINGS
+from prpd_batch.store.recordings import RECORDINGS, read_rejections
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -38,7 +39,7 @@ class Reported:
     new_alarms: list[Alarm]  # raised or worsened since the last report
     open_alarms: list[Alarm]  # those too; acknowledged ones are left out
     closed_alarms: list[Alarm]  # since the last report
-    newly_rejected: list[RejectedFile]
+    newly_rejected: list[Rejection]
     accuracy: list[Accuracy]
 
     def summary(self) -> str:
@@ -61,11 +62,11 @@ def report(
     if out is None and (site_folder() / FILE_NAME).exists():
         out = load_catalog().report
     folder = None if out is None else Folder(out)
-    assessment = assess_and_write(opened, model)
+    assessment = assess_and_write(opened, load_catalog().alarms, model)
     accuracy = record_accuracy(opened, model_ids(opened.read()))
 
     snapshot, since = opened.read(), assessment.now - _LATELY
-    recent, rejected = recent_alarms(snapshot, since), rejected_files(snapshot)
+    recent, rejected = recent_alarms(snapshot, since), read_rejections(snapshot)
     untold = {row: alarm for row, alarm in recent.items() if not alarm.reported}
     first_untold = rows_reported(snapshot)
     newly_rejected = [file for row, file in rejected.items() if row >= first_untold]
@@ -75,7 +76,11 @@ def report(
             new=new,
             earlier=by_risk(a for a in recent.values() if a.reported and a.state == "open"),
             closed=by_risk(alarm for alarm in recent.values() if alarm.state == "closed"),
-            rejected=[f for row, f in rejected.items() if row >= first_untold or f.since >= since],
+            rejected=[
+                f
+                for row, f in rejected.items()
+                if row >= first_untold or (f.since or since) >= since
+            ],
             still_rejected=len(rejected),
         )
         write_pages(folder, snapshot, assessment, news, accuracy)

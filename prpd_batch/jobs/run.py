@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from prpd_batch import __version__
-from prpd_batch.catalog import FILE_NAME, Location, load_catalog, store_location, using_site
+from prpd_batch.catalog import FILE_NAME, load_catalog, store_location, using_site
 from prpd_batch.errors import EXIT_REJECTED, PrpdError, UsageError
 from prpd_batch.jobs.workflow import Step, find_workflow, read_steps
-from prpd_batch.locations import absolute
+from prpd_batch.locations import Location, absolute
 from prpd_batch.store.repository import Store
 from prpd_batch.store.runs import write_run
 

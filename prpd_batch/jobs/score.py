@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.catalog import Location, load_catalog, store_location
+from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.engines.dask import open_pool, task
 from prpd_batch.errors import UsageError
 from prpd_batch.learn.kinds import IMAGE_READ
+from prpd_batch.locations import Location
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.prediction import Prediction
-from prpd_batch.pd.verdict import Verdicts, combine
+from prpd_batch.pd.verdict import RECORDING_COLUMNS, Verdicts, combine
 from prpd_batch.progress import progress
 from prpd_batch.store.diagnoses import diagnosis_tables, scored_rows, write_diagnoses
 from prpd_batch.store.models import read_card, read_weights, resolve_model
@@ -167,13 +168,13 @@ def _diagnose(
     # Whatever the model reads, the verdict looks for activity in the logarithmic image.
     inputs = read_inputs(snapshot, patterns, {IMAGE_READ[card["kind"]], "log_counts"})
     prediction = _predictor(snapshot, model_id)(inputs)
-    about = RECORDINGS.read(snapshot, ["sync_fault", "medium"], recordings)
+    about = RECORDINGS.read(snapshot, [*RECORDING_COLUMNS, "medium"], recordings)
     ruled_out = [
         [bool(medium) and medium not in media.get(name, [medium]) for name in classes[:-1]]
         for medium in about.medium
     ]
-    sync_lost = (about.sync_fault != "").to_numpy()
-    verdicts = combine(prediction, inputs, classes, sync_lost, np.array(ruled_out, bool))
+    columns = {name: about[name].to_numpy() for name in RECORDING_COLUMNS}
+    verdicts = combine(prediction, inputs, classes, columns, np.array(ruled_out, bool))
     return _Batch(recordings, verdicts, patterns, prediction)
 
 
@@ -181,7 +182,7 @@ def _write(model_id: str, media: Media, batches: list[_Batch], snapshot: Snapsho
     recordings = np.concatenate([batch.recordings for batch in batches])
     by_recording = {
         name: np.concatenate([getattr(batch.verdicts, name) for batch in batches])
-        for name in ("probability", "labels", "status")
+        for name in ("probability", "labels", "status", "reason")
     } | {"scored": np.full(len(recordings), time.time_ns())}
     by_pattern = {
         "pattern_probability": np.concatenate([b.prediction.probability for b in batches]),

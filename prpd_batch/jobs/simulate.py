@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from prpd_batch.catalog import Location
 from prpd_batch.errors import UsageError
+from prpd_batch.locations import Location
 from prpd_batch.progress import progress
 from prpd_batch.simulator.campaign import plan_campaign
 from prpd_batch.simulator.exports import write_export, write_manifest

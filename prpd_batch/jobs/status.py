@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-import pandas as pd
+import pandas
 
-from prpd_batch.catalog import Location, store_location
-from prpd_batch.jobs.alarms import Assessment, assess
-from prpd_batch.pd.alarms.history import moment
-from prpd_batch.pd.alarms.ledger import Alarm
-from prpd_batch.reporting.alarms import RejectedFile, alarm_lines, count_undiagnosed
+from prpd_batch.alarms.assessment import Assessment, assess
+from prpd_batch.alarms.history import moment
+from prpd_batch.alarms.ledger import Alarm
+from prpd_batch.alarms.wording import alarm_lines, count_undiagnosed
+from prpd_batch.catalog import load_catalog, store_location
+from prpd_batch.errors import Rejection
+from prpd_batch.locations import Location
 from prpd_batch.store.diagnoses import read_diagnoses
-from prpd_batch.store.recordings import RECORDINGS, rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, read_rejections
 from prpd_batch.store.repository import Store
 from prpd_batch.store.runs import RUNS
 from prpd_batch.store.snapshot import Snapshot
@@ -45,7 +47,7 @@ class Status:
     undiagnosed: int
     copies: int
     unrecognised: int  # files that belong to no recording
-    rejected: list[RejectedFile]
+    rejected: list[Rejection]
     newest_recording: datetime | None
     last_added: datetime | None
     last_run: LastRun | None
@@ -85,7 +87,7 @@ def status(*, model: str | None = None, store: Location | None = None) -> Status
     """The store as it is now, with the alarms that a report would give."""
     opened = Store(store_location(store))
     snapshot = opened.read()
-    assessment = assess(snapshot, model)
+    assessment = assess(snapshot, load_catalog().alarms, model)
     assets = assessment.assets.values()
     table = RECORDINGS.read(snapshot, ["state", "labels", "ingested"])
     stored, states = table[table["state"] == "stored"], table["state"].value_counts()
@@ -98,7 +100,7 @@ def status(*, model: str | None = None, store: Location | None = None) -> Status
         undiagnosed=count_undiagnosed(assets),
         copies=int(states["copy"]),
         unrecognised=int(states["unrecognised"]) + sum(unclaimed.values()),
-        rejected=list(rejected_files(snapshot).values()),
+        rejected=list(read_rejections(snapshot).values()),
         newest_recording=max((asset.latest.last_time for asset in assets), default=None),
         last_added=moment(stored["ingested"].max().value) if len(stored) else None,
         last_run=_last_run(snapshot),
@@ -109,16 +111,6 @@ def status(*, model: str | None = None, store: Location | None = None) -> Status
         acknowledged_alarms=assessment.in_state("acknowledged"),
         worth_labelling=_worth_labelling(assessment, stored.index[stored["labels"] == ""]),
     )
-
-
-def rejected_files(snapshot: Snapshot) -> dict[int, RejectedFile]:
-    """By row, the newest first."""
-    names = ["archive", "path", "reason", "message", "ingested"]
-    table = RECORDINGS.read(snapshot, names, rows_in_state(snapshot, "rejected"))
-    return {
-        row: RejectedFile(archive, path, reason, message, moment(ingested.value))
-        for row, archive, path, reason, message, ingested in table[::-1].itertuples()
-    }
 
 
 def _when(time: datetime | None) -> str:
@@ -132,7 +124,7 @@ def _last_run(snapshot: Snapshot) -> LastRun | None:
     return LastRun(run["workflow"], moment(run["started"].value), run["outcome"])
 
 
-def _worth_labelling(assessment: Assessment, unlabelled: pd.Index) -> list[Suggestion]:
+def _worth_labelling(assessment: Assessment, unlabelled: pandas.Index) -> list[Suggestion]:
     """One recording an asset: what the model cannot name, what it doubts, what alarms rest on."""
     snapshot, basis = assessment.evidence.snapshot, assessment.basis
     channels = [channel for asset in assessment.assets.values() for channel in asset.channels]
@@ -151,7 +143,7 @@ def _worth_labelling(assessment: Assessment, unlabelled: pd.Index) -> list[Sugge
         for row, verdict, labels, *chances in judged[columns].itertuples():
             probability = dict(zip(basis.classes[:-1], chances, strict=False))
             worth[row] = _worth(verdict, labels, probability, risks.get(row, 0))
-    table = table.join(pd.DataFrame(worth.values(), list(worth), ["worth", "why"]))
+    table = table.join(pandas.DataFrame(worth.values(), list(worth), ["worth", "why"]))
     table = table[table["why"] != ""].sort_values(["worth", "time"], ascending=False)
     best = table.drop_duplicates("asset").head(_SUGGESTED)
     return [Suggestion(*cells) for cells in best[["path", "asset", "why"]].itertuples()]

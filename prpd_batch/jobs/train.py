@@ -11,14 +11,15 @@ from importlib.metadata import version
 import xxhash
 
 from prpd_batch import __version__
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.catalog import store_location
 from prpd_batch.engines.ray import Order, fit_on_ray
 from prpd_batch.errors import UsageError
-from prpd_batch.jobs.accuracy import held_out, record_accuracy
 from prpd_batch.jobs.score import score_rows
-from prpd_batch.jobs.training_set import TrainingSet, choose_training_set
 from prpd_batch.learn.kinds import KINDS
 from prpd_batch.learn.plan import Checkpoint, Event, Fitted, Plan
+from prpd_batch.locations import Location
+from prpd_batch.model.accuracy import held_out, record_accuracy
+from prpd_batch.model.training_set import TrainingSet, choose_training_set
 from prpd_batch.pd.accuracy import Accuracy
 from prpd_batch.pd.inputs import PREPROCESSING
 from prpd_batch.progress import progress

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from prpd_batch.catalog import Location, store_location
+from prpd_batch.catalog import store_location
 from prpd_batch.errors import PrpdError, UsageError
-from prpd_batch.jobs.ingest.decode import decode
-from prpd_batch.jobs.ingest.inventory import item_from_recipe
+from prpd_batch.ingestion.decode import decode
+from prpd_batch.ingestion.inventory import item_from_recipe
+from prpd_batch.locations import Location
 from prpd_batch.pd.units import Scale
 from prpd_batch.readers.archive import Archive
 from prpd_batch.store.invariants import broken_invariants

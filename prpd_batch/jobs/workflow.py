@@ -9,9 +9,10 @@ from typing import Any, get_type_hints
 import msgspec
 
 import prpd_batch
-from prpd_batch.catalog import FILE_NAME, Location, site_folder
+from prpd_batch.catalog import FILE_NAME, site_folder
 from prpd_batch.errors import UsageError
 from prpd_batch.jobs.init import TEMPLATES
+from prpd_batch.locations import Location
 from prpd_batch.settings import convert, read_yaml, require_known, resolve
 
 JOBS = ("ingest", "train", "score", "report", "export", "verify", "prune")

@@ -31,7 +31,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class LazyExamples:
     """Examples that stay where they are until a sample of them is asked for."""
 
     read: Callable[[NDArray[np.int64]], Inputs]  # picklable, since workers call it
@@ -40,9 +40,9 @@ class Shelf:
     group: NDArray[np.int64]
 
     @staticmethod
-    def of(examples: Examples) -> "Shelf":
+    def of(examples: Examples) -> "LazyExamples":
         rows = np.arange(len(examples), dtype=np.int64)
-        return Shelf(examples.inputs.take, rows, examples.label, examples.group)
+        return LazyExamples(examples.inputs.take, rows, examples.label, examples.group)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -66,19 +66,21 @@ class Shelf:
 class Data:
     """What a training run learns from. Beyond `pool_patterns`, each epoch reads a fresh pool."""
 
-    training: Shelf
+    training: LazyExamples
     validation: Examples
     pool_patterns: int = POOL_PATTERNS
 
     @staticmethod
     def of(training: Examples, validation: Examples) -> "Data":
-        return Data(Shelf.of(training), validation)
+        return Data(LazyExamples.of(training), validation)
 
     @staticmethod
-    def read(training: Shelf, validation: Shelf, pool_patterns: int = POOL_PATTERNS) -> "Data":
+    def read(
+        training: LazyExamples, validation: LazyExamples, pool_patterns: int = POOL_PATTERNS
+    ) -> "Data":
         """Read whatever fits in memory now, so that workers need no access to the store."""
         if len(training) <= pool_patterns:
-            training = Shelf.of(training.sample(pool_patterns))
+            training = LazyExamples.of(training.sample(pool_patterns))
         return Data(training, validation.sample(VALIDATION_PATTERNS), pool_patterns)
 
     @property

@@ -21,7 +21,7 @@ from prpd_batch.learn.protocol import Pool, Recipe
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerContext:
     """This process's place in the run. Rank 0 validates, reports and decides when to stop."""
 
     device: torch.device
@@ -50,14 +50,14 @@ def fit(
     data: Data,
     listener: Listener = lambda _: None,
     checkpoint: bytes | None = None,
-    seat: Seat | None = None,
+    context: WorkerContext | None = None,
 ) -> Fitted:
     """Fit each of the model's networks in turn, then calibrate. Only rank 0's result counts."""
-    seat = seat or Seat(best_device())
+    context = context or WorkerContext(best_device())
     recipe = recipe_for(plan, len(data.training))
-    with repeatable(seat.device):
+    with repeatable(context.device):
         _seed(plan.seed)
-        model = model_type(plan.kind)(plan.classes).to(seat.device)
+        model = model_type(plan.kind)(plan.classes).to(context.device)
         networks = model.networks()
         saved: dict[str, Any] = {"curves": []}
         if checkpoint is not None:
@@ -65,11 +65,11 @@ def fit(
             model.load_state_dict(saved.pop("model"))
         curves, saved_at = saved["curves"], time.monotonic()
         for index in range(len(curves), len(networks)):
-            fitting = Fitting(networks[index], recipe, seat.device, seat.workers)
+            fitting = Fitting(networks[index], recipe, context.device, context.workers)
             if "fitting" in saved:
                 fitting.restore(saved.pop("fitting"))
-            for _ in _epochs(fitting, plan, index, data, seat):
-                if seat.rank > 0:
+            for _ in _epochs(fitting, plan, index, data, context):
+                if context.rank > 0:
                     continue
                 if time.monotonic() - saved_at >= plan.checkpoint_every_s:
                     state = {"model": model.state_dict(), "curves": curves}
@@ -79,15 +79,19 @@ def fit(
                 done = (index + fitting.epoch / recipe.epochs) / len(networks)
                 listener(Advance(plan.kind, done))
             curves.append(fitting.finish(plan.classes))
-        if seat.rank == 0:
+        if context.rank == 0:
             _seed(plan.seed)
             model.eval().requires_grad_(False)
-            model.calibrate(data.training.sample(data.pool_patterns), data.validation, seat.device)
-    device, resumed = device_name(seat.device), checkpoint is not None
-    return Fitted(plan.kind, model.weights(), curves, device, seat.workers, resumed)
+            model.calibrate(
+                data.training.sample(data.pool_patterns), data.validation, context.device
+            )
+    device, resumed = device_name(context.device), checkpoint is not None
+    return Fitted(plan.kind, model.weights(), curves, device, context.workers, resumed)
 
 
-def _epochs(fitting: Fitting, plan: Plan, index: int, data: Data, seat: Seat) -> Iterator[None]:
+def _epochs(
+    fitting: Fitting, plan: Plan, index: int, data: Data, context: WorkerContext
+) -> Iterator[None]:
     """Train and validate until the network is finished, yielding after each epoch.
 
     Each epoch has a seed of its own, so a checkpoint needs no random state.
@@ -100,22 +104,22 @@ def _epochs(fitting: Fitting, plan: Plan, index: int, data: Data, seat: Seat) ->
         if unfit.any() and not unfit.all():
             examples = examples.take(~unfit)
         _seed(*seed)
-        return {name: tensor.to(seat.device) for name, tensor in network.pool(examples).items()}
+        return {name: tensor.to(context.device) for name, tensor in network.pool(examples).items()}
 
     def sample(epoch: int) -> Examples:
-        return data.training.sample(data.pool_patterns, (*seed, epoch, seat.rank))
+        return data.training.sample(data.pool_patterns, (*seed, epoch, context.rank))
 
-    validates = seat.rank == 0 and len(data.validation) > 0
+    validates = context.rank == 0 and len(data.validation) > 0
     validation = pool(data.validation) if validates else None
     if not data.streams:
         fitting.stepper.use(pool(sample(0)))
     with ThreadPoolExecutor(1) as reader:
         ahead = reader.submit(sample, fitting.epoch) if data.streams else None
-        while not seat.agree(fitting.finished):
+        while not context.agree(fitting.finished):
             if ahead is not None:
                 fitting.stepper.use(pool(ahead.result()))
                 ahead = reader.submit(sample, fitting.epoch + 1)
-            _seed(*seed, fitting.epoch, seat.rank, 1)
+            _seed(*seed, fitting.epoch, context.rank, 1)
             fitting.train_epoch()
             if validation is not None:
                 _seed(*seed, 2)

@@ -4,7 +4,7 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
+import pandas
 
 from prpd_batch.errors import UsageError
 from prpd_batch.pd.labels import NO_PD, sources_in
@@ -23,13 +23,13 @@ _HOW_TO_LABEL = (
 
 @dataclass(frozen=True)
 class Split:
-    role: "pd.Series[str]"  # train or validation, for the recordings that are used
+    role: "pandas.Series[str]"  # train or validation, for the recordings that are used
     classes: tuple[str, ...]  # the sources in sorted order, then none
     unvalidated: tuple[str, ...]  # classes of which validation holds nothing
     leaky_groups: tuple[str, ...]  # groups that are used here and also hold test recordings
 
 
-def split_recordings(recordings: pd.DataFrame) -> Split:
+def split_recordings(recordings: pandas.DataFrame) -> Split:
     """Split by the columns `labels`, `group` and `split`. No seed: models stay comparable."""
     labels, group, asked = recordings["labels"], recordings["group"], recordings["split"]
     if (labels == "").all():
@@ -53,7 +53,7 @@ def split_recordings(recordings: pd.DataFrame) -> Split:
             f"The labels name {len(names)} classes, and the limit is {MAX_CLASSES}. A label names "
             f"a kind of source, not one defect. The first are: {', '.join(names[:5])}."
         )
-    validates = group[used].isin(_validation_groups(pd.crosstab(group[used], labels[used])))
+    validates = group[used].isin(_validation_groups(pandas.crosstab(group[used], labels[used])))
     classes = (*(name for name in names if name != NO_PD), NO_PD)
     validated = set(labels[used][validates])
     return Split(
@@ -64,7 +64,7 @@ def split_recordings(recordings: pd.DataFrame) -> Split:
     )
 
 
-def _validation_groups(counts: pd.DataFrame) -> list[str]:
+def _validation_groups(counts: pandas.DataFrame) -> list[str]:
     """Add the group that helps most until none helps. `counts` is groups by classes."""
     # Ties go by a digest of the name, which favours neither the first assets nor the oldest days.
     names = sorted(counts.index, key=lambda name: (zlib.crc32(name.encode()), name))
@@ -85,7 +85,7 @@ def _validation_groups(counts: pd.DataFrame) -> list[str]:
     return chosen
 
 
-def whole_windows(patterns: pd.DataFrame) -> "pd.Series[bool]":
+def whole_windows(patterns: pandas.DataFrame) -> "pandas.Series[bool]":
     """False for a window under half as long as its recording's longest: it shows too little."""
     longest = patterns.groupby("recording")["duration_s"].transform("max")
     return ~(patterns["duration_s"] < longest / 2)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -50,6 +50,7 @@ class Binned[T]:
     hash: str
     duration_s: float
     sync_fault: str
+    timing: dict[str, Any] = field(default_factory=dict)  # what the pulses' times show, by column
 
 
 class _Window(NamedTuple):

@@ -1,6 +1,6 @@
 """One verdict for each recording, from what a model says of its windows and scales."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,19 @@ from prpd_batch.pd.prediction import Prediction
 
 STATUSES = ("pd", "no_pd", "unknown", "interference", "phase_unreliable", "no_signal")
 HEALTHY_STATUSES = ("no_pd", "interference")
+# Diagnoses that were given under another version of these rules are given again.
+RULES_VERSION = 1
+# Why a recording has its status: the code that is stored and exported, and what it means.
+REASONS = {
+    "no_pulses": "It has no pulse at all, not even noise.",
+    "sync_lost": "Its phases do not follow the test voltage.",
+    "converter": "It shows a converter's pulses and noise, and nothing else.",
+    "unexplained_activity": "It shows activity that the model does not name.",
+    "source_named": "The model names its sources.",
+    "only_noise": "Every pulse is explained as noise.",
+}
+# The columns of `recordings` that a verdict rests on.
+RECORDING_COLUMNS = ("sync_fault",)
 
 # A window shorter than this share of its recording's longest has too few pulses to outvote it.
 _FULL_WINDOW = 0.25
@@ -30,6 +43,7 @@ class Verdicts:
     probability: NDArray[np.float32]  # (r, K + 1)
     labels: list[str]  # the sources recognised, whatever the status; empty for none
     status: list[str]
+    reason: list[str]  # keys of REASONS
 
 
 @dataclass(frozen=True)
@@ -54,16 +68,16 @@ def combine(
     prediction: Prediction,
     inputs: Inputs,
     classes: Sequence[str],
-    sync_lost: NDArray[np.bool_],
+    recordings: Mapping[str, NDArray[Any]],
     ruled_out: NDArray[np.bool_],
 ) -> Verdicts:
     """Combine the patterns of whole recordings. `classes` is K sources, then `none`.
 
-    `sync_lost` (r,) says that the files show a fault of sync, and `ruled_out` (r, K) that a
+    `recordings` holds RECORDING_COLUMNS, each (r,). `ruled_out` (r, K) says that a
     source cannot occur in the asset's medium.
     """
     if not len(inputs):
-        return Verdicts(np.empty((0, len(classes)), np.float32), [], [])
+        return Verdicts(np.empty((0, len(classes)), np.float32), [], [], [])
     windows = _windows_of(inputs)
     first = windows.first_pattern
     activity = find_activity(inputs.log_counts[first], inputs.duration_s[first])
@@ -92,7 +106,7 @@ def combine(
     suspect = windows.any(activity.discharging | claimed)
     first_that_holds = {
         "no_signal": ~windows.any(live)[:, 0],
-        "phase_unreliable": sync_lost,
+        "phase_unreliable": recordings["sync_fault"] != "",
         "interference": windows.any(activity.striped) & ~suspect,
         "unknown": (named & ruled_out).any(axis=1)
         | (windows.mean(unfamiliar, live)[:, 0] >= _QUORUM)
@@ -102,7 +116,8 @@ def combine(
     status = np.select(list(first_that_holds.values()), list(first_that_holds), "no_pd")
     sources = np.array(classes[:-1], dtype=object)
     labels = [join_labels(sources[row]) for row in named]
-    return Verdicts(probability.astype(np.float32), labels, status.tolist())
+    reason = np.select(list(first_that_holds.values()), list(REASONS)[:-1], "only_noise")
+    return Verdicts(probability.astype(np.float32), labels, status.tolist(), reason.tolist())
 
 
 def window_starts(inputs: Inputs) -> NDArray[np.intp]:

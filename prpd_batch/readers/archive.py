@@ -10,27 +10,19 @@ from datetime import UTC, datetime
 from functools import cached_property
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
-from prpd_batch.errors import PrpdError, RejectedError
+from prpd_batch.errors import PrpdError, RejectedError, Rejection
 from prpd_batch.locations import forbid_metadata_requests, is_local
 from prpd_batch.readers.protocol import File
 
 MAX_ZIP_EXPANSION, _HARMLESS_BYTES = 100, 2**30
 
 
-class Fault(NamedTuple):
-    """A folder, link or zip whose content cannot be listed."""
-
-    path: str
-    reason: str
-    message: str
-
-
 @dataclass
 class Listing:
     files: dict[str, File] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[Rejection] = field(default_factory=list)
 
 
 class Archive:
@@ -62,7 +54,7 @@ class Archive:
         self.require()
         listing = Listing()
         for found in self._walk("", (), skip) if self._local else self._walk_remote(skip):
-            if isinstance(found, Fault):
+            if isinstance(found, Rejection):
                 listing.faults.append(found)
             elif found.path[-4:].lower() == ".zip" and not is_hidden(found.path):
                 self._list_zip(found, listing)
@@ -99,7 +91,7 @@ class Archive:
 
     def _walk(
         self, prefix: str, parents: tuple[tuple[int, int], ...], skip: str
-    ) -> Iterator[File | Fault]:
+    ) -> Iterator[File | Rejection]:
         try:
             with os.scandir(f"{self.root}/{prefix}") as scan:
                 entries = list(scan)
@@ -110,7 +102,7 @@ class Archive:
             yield _fault(prefix[:-1], error)
             return
         if (here.st_dev, here.st_ino) in parents:
-            yield Fault(prefix[:-1], "link_loop", "it links to a folder that holds it.")
+            yield Rejection(prefix[:-1], "link_loop", "it links to a folder that holds it.")
             return
         for entry in entries:
             path = prefix + entry.name
@@ -147,10 +139,10 @@ class Archive:
                     "too_large", f"it expands more than {MAX_ZIP_EXPANSION} times. Unpack it."
                 )
         except RejectedError as error:
-            listing.faults.append(Fault(container.path, error.reason, error.message))
+            listing.faults.append(Rejection(container.path, error.reason, error.message))
         except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
             message = f"it is not a whole zip ({error}). Is the copy finished?"
-            listing.faults.append(Fault(container.path, "unreadable", message))
+            listing.faults.append(Rejection(container.path, "unreadable", message))
         else:
             for member in members:
                 path, version = f"{container.path}/{member.filename}", f"{member.CRC}"
@@ -188,7 +180,7 @@ def _storable(time_ns: int) -> int:
     return time_ns if abs(time_ns) < 2**62 else 0
 
 
-def _fault(path: str, error: OSError) -> Fault:
+def _fault(path: str, error: OSError) -> Rejection:
     if error.errno == errno.ELOOP:
-        return Fault(path, "link_loop", "it is a link that leads back to itself.")
-    return Fault(path, "unreadable", f"it cannot be read: {error.strerror}.")
+        return Rejection(path, "link_loop", "it is a link that leads back to itself.")
+    return Rejection(path, "unreadable", f"it cannot be read: {error.strerror}.")

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 from prpd_batch.readers import arrays, omicron, text
 from prpd_batch.readers.archive import is_hidden
-from prpd_batch.readers.protocol import File, Reader, Source
+from prpd_batch.readers.protocol import File, FileSet, Reader
 
 READERS: dict[str, Reader] = {"omicron": omicron, "text": text, "arrays": arrays}
 
 
-def find_sources(files: Mapping[str, File]) -> list[Source]:
+def find_sources(files: Mapping[str, File]) -> list[FileSet]:
     """The recordings among `files`, in order of path."""
     visible = {path: file for path, file in files.items() if not is_hidden(path)}
     sources = [
-        Source(name, found) for name, reader in READERS.items() for found in reader.find(visible)
+        FileSet(name, found) for name, reader in READERS.items() for found in reader.find(visible)
     ]
     return sorted(sources, key=lambda source: source.path)

@@ -20,7 +20,7 @@ class File(NamedTuple):
     container: str = ""  # the path of the zip that holds it
 
 
-class Source(NamedTuple):
+class FileSet(NamedTuple):
     """The files of one recording. The first gives it its path."""
 
     reader: str

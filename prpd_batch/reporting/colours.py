@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from zlib import crc32
 
-from prpd_batch.pd.alarms.condition import UNKNOWN
+from prpd_batch.alarms.condition import UNKNOWN
 from prpd_batch.pd.labels import NO_PD
 
 INK = "#1c2733"

@@ -52,7 +52,7 @@ _MIXTURE = (("test", 6, 1),)
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlannedRecording:
     """One planned recording."""
 
     path: PurePosixPath
@@ -79,10 +79,10 @@ class Entry:
         }
 
 
-def plan_campaign(seed: int, size: float) -> list[Entry]:
+def plan_campaign(seed: int, size: float) -> list[PlannedRecording]:
     """Single sources to train on, and unseen specimens, alone and mixed, to test on."""
     rng = np.random.default_rng(seed)
-    entries: list[Entry] = []
+    entries: list[PlannedRecording] = []
     for labels, split, group, recordings in _groups(size):
         sources = sorted(sources_in(labels))
         specimens = tuple(draw_specimen(source, rng) for source in sources)
@@ -94,7 +94,9 @@ def plan_campaign(seed: int, size: float) -> list[Entry]:
             time = _FIRST_DAY + timedelta(days=day, seconds=len(entries))
             path = export_path(asset, time, older=older)
             own_seed = int(rng.integers(2**63))
-            entries.append(Entry(path, asset, medium, labels, group, split, specimens, own_seed))
+            entries.append(
+                PlannedRecording(path, asset, medium, labels, group, split, specimens, own_seed)
+            )
     return entries
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from prpd_batch.locations import is_local
+from prpd_batch.locations import is_local, replacing
 from prpd_batch.store.repository import Store
 
 
@@ -21,18 +21,10 @@ def write_checkpoint(store: Store, model_id: str, state: bytes) -> None:
     """Replace the model's checkpoint whole. A store on S3 keeps none."""
     if not is_local(store.location):
         return
-    _folder(store).mkdir(exist_ok=True)
-    draft = _folder(store) / f"{model_id}.{os.getpid()}"
-    try:
-        with draft.open("wb") as file:
-            file.write(state)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(_folder(store) / model_id)
-    except FileNotFoundError:  # another run has just finished, and cleared the folder
-        pass
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(_folder(store) / model_id) as draft, draft.open("wb") as file:
+        file.write(state)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def clear_checkpoints(store: Store) -> None:

@@ -3,25 +3,26 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
+import pandas
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.pd.verdict import STATUSES
 from prpd_batch.store.models import read_card
 from prpd_batch.store.recordings import rows_in_state
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import TEXT, TIME, Column, Table
+from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
 
 type Rows = tuple[NDArray[np.int64], Mapping[str, ArrayLike]]
 
 
-def diagnosis_tables(model_id: str, classes: Sequence[str]) -> tuple[Table, Table]:
+def diagnosis_tables(model_id: str, classes: Sequence[str]) -> tuple[TableSchema, TableSchema]:
     """The table by recording and the table by pattern."""
     across = ("class", len(classes))
     by_recording = {
         "probability": Column("float32", "that the recording holds the class", across=across),
         "labels": Column(TEXT, "model-labelled sources, as a+b; empty for no source"),
         "status": Column(("", *STATUSES), "verdict; empty until scored"),
+        "reason": Column(TEXT, "why it has that status"),
         "scored": Column(TIME, "when it was scored"),
     }
     by_pattern = {
@@ -29,8 +30,8 @@ def diagnosis_tables(model_id: str, classes: Sequence[str]) -> tuple[Table, Tabl
         "named": Column("bool", "whether the model names it in this pattern", across=across),
     }
     return (
-        Table(f"diagnoses/{model_id}", "diagnosis", by_recording),
-        Table(f"diagnoses/{model_id}/by_pattern", "scored_pattern", by_pattern),
+        TableSchema(f"diagnoses/{model_id}", "diagnosis", by_recording),
+        TableSchema(f"diagnoses/{model_id}/by_pattern", "scored_pattern", by_pattern),
     )
 
 
@@ -54,14 +55,15 @@ def scored_rows(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:
 
 def read_diagnoses(
     snapshot: Snapshot, model_id: str, recordings: ArrayLike | None = None
-) -> pd.DataFrame:
-    """`status`, `labels`, `scored` and `p_<class>` of the scored recordings, by row number."""
+) -> pandas.DataFrame:
+    """`status`, `reason`, `labels`, `scored` and `p_<class>` of the scored recordings, by row."""
     classes = read_card(snapshot, model_id)["classes"]
     table = diagnosis_tables(model_id, classes)[0]
     rows = scored_rows(snapshot, model_id)
     if recordings is not None:
         rows = rows[np.isin(rows, recordings)]
-    frame = table.read(snapshot, ["status", "labels", "scored"], rows).rename_axis("recording")
+    frame = table.read(snapshot, ["status", "reason", "labels", "scored"], rows)
+    frame = frame.rename_axis("recording")
     names = [f"p_{name}" for name in classes]
     frame[names] = table.array(snapshot, "probability", rows) if len(rows) else np.nan
     return frame

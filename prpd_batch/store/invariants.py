@@ -23,6 +23,8 @@ def _lengths(snapshot: Snapshot) -> Iterator[str]:
     ):
         rows = table.length(snapshot)
         for name in names:
+            if name in table.columns and not table.has(snapshot, name):
+                continue
             if (found := snapshot.array(f"{table.path}/{name}").shape[0]) != rows:
                 yield f"{table.path}/{name} has {found:,} rows, not {rows:,}."
 

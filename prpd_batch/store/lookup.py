@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 import numpy as np
-import pandas as pd
+import pandas
 
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import absolute
@@ -45,7 +45,7 @@ def find_recording(snapshot: Snapshot, name: Name) -> int:
     return rows[0]
 
 
-def _named(table: pd.DataFrame, name: Name) -> pd.DataFrame:
+def _named(table: pandas.DataFrame, name: Name) -> pandas.DataFrame:
     if isinstance(name, int | np.integer):
         return table[table.index == name]
     if not (text := os.fspath(name)):

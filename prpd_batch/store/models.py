@@ -4,23 +4,23 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-import pandas as pd
+import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.errors import UsageError
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import TEXT, Column, Table
+from prpd_batch.store.table import TEXT, Column, TableSchema
 
 type Card = dict[str, Any]
 
 
-def _split_table(model_id: str) -> Table:
+def _split_table(model_id: str) -> TableSchema:
     columns = {
         "hash": Column(TEXT, "hash of the recording"),
         "group": Column(TEXT, "its group at the time"),
         "role": Column(("train", "validation"), "what it was used for"),
     }
-    return Table(f"models/{model_id}/split", "member", columns)
+    return TableSchema(f"models/{model_id}/split", "member", columns)
 
 
 def save_model(
@@ -28,7 +28,7 @@ def save_model(
     model_id: str,
     card: Card,
     weights: Mapping[str, NDArray[Any]],
-    split: pd.DataFrame,
+    split: pandas.DataFrame,
 ) -> None:
     """`model_id` is `<kind>-<digest>`. The card gains `id` and `created`."""
     created = datetime.now(UTC).isoformat()
@@ -49,7 +49,7 @@ def read_weights(snapshot: Snapshot, model_id: str) -> dict[str, NDArray[Any]]:
     return snapshot.get(f"models/{model_id}/weights")
 
 
-def read_split(snapshot: Snapshot, model_id: str) -> pd.DataFrame:
+def read_split(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
     """`hash`, `group` and `role` of each recording that the model was fitted or validated on."""
     return _split_table(model_id).read(snapshot)
 

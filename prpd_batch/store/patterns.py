@@ -19,9 +19,9 @@ from prpd_batch.pd.inputs import (
 from prpd_batch.store.images import Images
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import Column, Table
+from prpd_batch.store.table import Column, TableSchema
 
-PATTERNS = Table(
+PATTERNS = TableSchema(
     "patterns",
     "pattern",
     {

@@ -1,13 +1,16 @@
 """The `recordings` table: one row a source, with its quantities or why it was rejected."""
 
 from collections.abc import Iterable
+from datetime import UTC
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
+import pandas
+from numpy.typing import ArrayLike, NDArray
 
+from prpd_batch.errors import Rejection
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import TEXT, TIME, Column, Table
+from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
+from prpd_batch.store.timing import TIMING
 
 STATES = ("stored", "copy", "rejected", "unrecognised", "superseded")
 
@@ -34,7 +37,7 @@ KEYS = {
     "entry_key": Column("uint64", "digest of the manifest's description"),
     "scales_key": Column("uint64", "digest of the charge scales asked of ingest"),
 }
-RECORDINGS = Table(
+RECORDINGS = TableSchema(
     "recordings",
     "recording",
     {
@@ -55,6 +58,8 @@ RECORDINGS = Table(
         "label_source": Column(("manifest", "engineer"), "an engineer's outlast the manifest's"),
         "group": Column(TEXT, "what a split keeps together"),
         "split": Column(TEXT, "train, test or empty"),
+        "setup": Column(TEXT, "the manifest's name for the measuring chain"),
+        "phase_reference": Column(("known", "unknown"), "whether the origin of phase is known"),
         "medium": Column(TEXT, "insulating medium"),
         "origin": Column(TEXT, "measured or simulated"),
         "unit": Column(("C", "V", "a.u."), "unit of every magnitude"),
@@ -65,6 +70,7 @@ RECORDINGS = Table(
         "phase_source": Column(TEXT, "PH, AC, V, TM or file"),
         "sync_fault": Column(TEXT, "what shows that phase is unreliable; empty if nothing does"),
         **QUANTITIES,
+        **TIMING,
         "first_pattern": Column("int64", "row of its first pattern"),
         "pattern_count": Column("int64", "number of its patterns"),
         **KEYS,
@@ -77,6 +83,27 @@ def rows_in_state(snapshot: Snapshot, *states: str) -> NDArray[np.int64]:
     return np.flatnonzero(np.isin(codes, [STATES.index(state) for state in states]))
 
 
-def read_recordings(snapshot: Snapshot, columns: Iterable[str]) -> pd.DataFrame:
+def read_recordings(snapshot: Snapshot, columns: Iterable[str]) -> pandas.DataFrame:
     """The stored recordings, by row number: no copies, rejected files or superseded rows."""
     return RECORDINGS.read(snapshot, columns).iloc[rows_in_state(snapshot, "stored")]
+
+
+def read_rejections(snapshot: Snapshot) -> dict[int, Rejection]:
+    """By row, the newest first."""
+    names = ["path", "reason", "message", "archive", "ingested"]
+    table = RECORDINGS.read(snapshot, names, rows_in_state(snapshot, "rejected"))
+    return {
+        row: Rejection(
+            path, reason, message, archive, since.floor("us").tz_localize(UTC).to_pydatetime()
+        )
+        for row, path, reason, message, archive, since in table[::-1].itertuples()
+    }
+
+
+def read_setups(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
+    """Each recording's measuring chain: the manifest's name, else its archive, format and unit."""
+    table = RECORDINGS.read(snapshot, ["setup", "archive", "reading", "unit", "origin"], rows)
+    reader = table["reading"].str.extract(r'^\[\["(\w*)"', expand=False).fillna("")
+    default = table["archive"] + " (" + reader + ", " + table["unit"].astype("str") + ")"
+    default = default.mask(table["origin"] == "simulated", "simulated: " + default)
+    return table["setup"].mask(table["setup"] == "", default)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import TEXT, TIME, Column, Table
+from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
 
-RUNS = Table(
+RUNS = TableSchema(
     "runs",
     "run",
     {

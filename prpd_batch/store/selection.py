@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
+import pandas
 import xarray as xr
 from numpy.typing import NDArray
 from xarray.core.indexing import IndexSelResult
@@ -81,9 +81,9 @@ def _matches(name: str, values: NDArray[Any], label: Any) -> NDArray[np.bool_]:
 def _bounds(values: NDArray[Any], label: Any) -> tuple[Any, Any]:
     """The least and the greatest value that a label stands for: "2026-03" is all of March."""
     if values.dtype.kind == "M":
-        moment = pd.Timestamp(str(label) if isinstance(label, str) else label)
+        moment = pandas.Timestamp(str(label) if isinstance(label, str) else label)
         if isinstance(label, str) and moment.tz is None:
-            period = pd.Period(str(label))
+            period = pandas.Period(str(label))
             return period.start_time.to_datetime64(), period.end_time.to_datetime64()
         return moment.to_datetime64(), moment.to_datetime64()
     if values.dtype.kind == "f":

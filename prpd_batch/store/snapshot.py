@@ -57,6 +57,13 @@ class Snapshot:
             self._arrays[path] = zarr.Array.open(StorePath(self.session.store, path))
         return self._arrays[path]
 
+    def has_array(self, path: str) -> bool:
+        try:
+            self.array(path)
+        except zarr.errors.ArrayNotFoundError:
+            return False
+        return True
+
     def attrs(self, path: str) -> dict[str, Any]:
         """A group's attributes; none if there is no such group."""
         group = self.group(path)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pandas
 from numpy.typing import ArrayLike, NDArray
 from zarr.codecs import BloscCodec
 
@@ -18,7 +18,10 @@ CHUNK_ROWS = 32_768
 
 @dataclass(frozen=True)
 class Column:
-    """`dtype` is a NumPy name, TEXT, TIME (UTC), or a tuple of the words that it may hold."""
+    """`dtype` is a NumPy name, TEXT, TIME (UTC), or a tuple of the words that it may hold.
+
+    A word is stored as its position, so new ones go at the end.
+    """
 
     dtype: str | tuple[str, ...]
     description: str
@@ -31,6 +34,14 @@ class Column:
         if isinstance(self.dtype, tuple):
             return self.dtype[0]
         return "" if self.dtype == TEXT else np.nan if self.dtype.startswith("float") else 0
+
+    @cached_property
+    def stored_blank(self) -> NDArray[Any]:
+        return self.encode([self.blank]).reshape(())
+
+    @property
+    def width(self) -> tuple[int, ...]:
+        return self.across[1:] if self.across else ()
 
     def attrs(self) -> dict[str, Any]:
         attrs: dict[str, Any] = {"long_name": self.description}
@@ -51,14 +62,14 @@ class Column:
 
     def decode(self, stored: NDArray[Any]) -> Any:
         if isinstance(self.dtype, tuple):
-            return pd.Categorical.from_codes(stored, pd.Index(self.dtype))
+            return pandas.Categorical.from_codes(stored, pandas.Index(self.dtype))
         if self.dtype == TEXT:
-            return pd.array(stored.astype(object), "str")
+            return pandas.array(stored.astype(object), "str")
         return stored.view(TIME) if self.dtype == TIME else stored
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSchema:
     """A table's schema. Rows keep their number for ever; a table never written is empty."""
 
     path: str
@@ -68,8 +79,16 @@ class Table:
     def length(self, snapshot: Snapshot) -> int:
         return int(snapshot.attrs(self.path).get("rows", 0))
 
+    def has(self, snapshot: Snapshot, name: str) -> bool:
+        """A column that is newer than the store is blank, until the table is next written."""
+        return snapshot.has_array(f"{self.path}/{name}")
+
     def array(self, snapshot: Snapshot, name: str, rows: ArrayLike | None = None) -> NDArray[Any]:
         """One column as it is stored: all of it, or `rows` in the order given."""
+        if not self.has(snapshot, name):
+            column = self.columns[name]
+            shape = (self.length(snapshot) if rows is None else np.size(rows), *column.width)
+            return np.full(shape, column.stored_blank)
         array = snapshot.array(f"{self.path}/{name}")
         if rows is None:
             return np.asarray(array[...])
@@ -77,7 +96,7 @@ class Table:
 
     def read(
         self, snapshot: Snapshot, names: Iterable[str] | None = None, rows: ArrayLike | None = None
-    ) -> pd.DataFrame:
+    ) -> pandas.DataFrame:
         """One-dimensional columns (all, by default), indexed by row number."""
         if names is None:
             names = [name for name, column in self.columns.items() if column.across is None]
@@ -87,14 +106,14 @@ class Table:
             column = self.columns[name]
             stored = self.array(snapshot, name, rows) if len(numbers) else column.encode([])
             data[name] = column.decode(stored)
-        return pd.DataFrame(data, index=pd.Index(numbers, name=self.dimension), copy=False)
+        return pandas.DataFrame(data, index=pandas.Index(numbers, name=self.dimension), copy=False)
 
-    def append(self, snapshot: Snapshot, values: Mapping[str, Any] | pd.DataFrame) -> None:
+    def append(self, snapshot: Snapshot, values: Mapping[str, Any] | pandas.DataFrame) -> None:
         count = len(values[str(next(iter(values)))])
         self.write(snapshot, self.length(snapshot) + np.arange(count), values)
 
     def write(
-        self, snapshot: Snapshot, rows: ArrayLike, values: Mapping[str, Any] | pd.DataFrame
+        self, snapshot: Snapshot, rows: ArrayLike, values: Mapping[str, Any] | pandas.DataFrame
     ) -> None:
         """Set the given columns of `rows`, growing the table to hold them."""
         rows = np.asarray(rows, np.int64)
@@ -109,24 +128,26 @@ class Table:
     def grow(self, snapshot: Snapshot, length: int = 0) -> None:
         """Make the table at least this long, creating it if need be."""
         group = snapshot.require_group(self.path)
-        known = group.attrs.get("rows")
+        known = self.length(snapshot)
+        length = max(length, known)
         for name, column in self.columns.items():
-            dims, width = [self.dimension], []
-            if column.across:
-                dims, width = [self.dimension, column.across[0]], [column.across[1]]
-            if known is None:
-                dtype = column.encode([]).dtype
+            if not self.has(snapshot, name):
+                dtype = column.stored_blank.dtype
                 group.create_array(
                     name,
-                    shape=(length, *width),
-                    chunks=(CHUNK_ROWS, *width),
+                    shape=(length, *column.width),
+                    chunks=(CHUNK_ROWS, *column.width),
                     dtype=dtype,
                     fill_value=np.nan if dtype.kind == "f" else None,
                     compressors=BloscCodec(cname="zstd", clevel=1),
-                    dimension_names=dims,
+                    dimension_names=[self.dimension, *(column.across or ())[:1]],
                     attributes=column.attrs(),
                 )
-            elif length > known:  # type: ignore[operator]
-                snapshot.array(f"{self.path}/{name}").resize((length, *width))
+                continue
+            array = snapshot.array(f"{self.path}/{name}")
+            if array.shape[0] < length:
+                array.resize((length, *array.shape[1:]))
+            if array.attrs.get("choices") != column.attrs().get("choices"):
+                array.update_attributes(column.attrs())
         # Written even when unchanged, so that two writers of one table always conflict.
-        group.update_attributes({"rows": max(length, known or 0)})  # type: ignore[type-var]
+        group.update_attributes({"rows": length})

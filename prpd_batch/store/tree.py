@@ -67,7 +67,7 @@ class Tree:
 
     @cached_property
     def _recordings(self) -> xr.Dataset:
-        return self._open("recordings").drop_vars(KEYS)
+        return self._open("recordings").drop_vars(KEYS, errors="ignore")
 
     @cached_property
     def _recording_of_pattern(self) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pandas
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.pd.likeness import Image
@@ -39,7 +39,7 @@ def read_counts(snapshot: Snapshot, pattern: int) -> Counts:
 
 def telling_patterns(
     snapshot: Snapshot, recordings: Sequence[int], model_id: str = "", diagnosed: Sequence[int] = ()
-) -> pd.DataFrame:
+) -> pandas.DataFrame:
     """The patterns of one window of each recording, at its largest scale and its smallest.
 
     For those that the model has `diagnosed` it is the window in which it saw most, else the first.
@@ -47,7 +47,7 @@ def telling_patterns(
     patterns = PATTERNS.read(snapshot, rows=pattern_rows(snapshot, recordings))
     patterns["windows"] = patterns.groupby("recording")["window"].transform("max") + 1
     judged = (patterns["windows"] > 1) & patterns["recording"].isin(diagnosed)
-    evidence = pd.Series(0.0, patterns.index)
+    evidence = pandas.Series(0.0, patterns.index)
     if judged.any():
         probability, _ = read_pattern_diagnoses(snapshot, model_id, patterns.index[judged])
         evidence[judged] = np.nansum(probability[:, :-1], axis=1)

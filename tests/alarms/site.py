@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import numpy as np
-import pandas as pd
+import pandas
 
 import prpd_batch
 from prpd_batch.pd.metrics import as_sets
@@ -44,7 +44,9 @@ class Site:
     def promote(self, model="joint-1", simulated=False):
         def change(snapshot):
             card = {"kind": "joint", "classes": CLASSES, "simulated": simulated}
-            save_model(snapshot, model, card, {}, pd.DataFrame(columns=["hash", "group", "role"]))
+            save_model(
+                snapshot, model, card, {}, pandas.DataFrame(columns=["hash", "group", "role"])
+            )
             set_current_model(snapshot, model)
 
         self.model = model

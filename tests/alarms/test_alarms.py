@@ -4,12 +4,13 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pandas
 import pytest
 
 import prpd_batch
 from prpd_batch import PrpdError
-from prpd_batch.jobs.alarms import assess
+from prpd_batch.alarms.assessment import assess
+from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.simulator.exports import export_path, write_export, write_manifest
 from prpd_batch.simulator.instrument import draw_instrument, record
 from prpd_batch.simulator.specimens import draw_specimen
@@ -43,7 +44,7 @@ def test_a_night_looks_only_at_the_assets_that_changed(site):
     site.night()
     site.record("b", 0, "void")
     site.ingest()
-    evidence = assess(Store(site.store).read()).evidence
+    evidence = assess(Store(site.store).read(), AlarmSettings()).evidence
     assert [evidence.words.text[number] for number in evidence.changed_assets] == ["b"]
 
 
@@ -171,12 +172,12 @@ def test_alarms_export_as_text_with_their_origin(site):
     site.score()
     for name in ("alarms.csv", "alarms.parquet"):
         assert prpd_batch.export("alarms", name, store=site.store).rows == 2
-    table = pd.read_csv("alarms.csv")
+    table = pandas.read_csv("alarms.csv")
     assert table[["asset", "rules", "state", "model_origin"]].values.tolist() == [
         ["'=1+1", "new_source", "open", "measured"],
         ["old", "overdue", "open", "measured"],
     ]
-    assert pd.read_parquet("alarms.parquet").asset[0] == "=1+1"
+    assert pandas.read_parquet("alarms.parquet").asset[0] == "=1+1"
     site.update()
     assert set(prpd_batch.open_store(site.store)["alarms"].id.values) == set(table.id)
 

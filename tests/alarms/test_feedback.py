@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from prpd_batch import PrpdError
 from prpd_batch.cli import app
-from prpd_batch.jobs.training_set import choose_training_set
+from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.store.repository import Store
 from tests.alarms.site import brief
 from tests.exports import recordings

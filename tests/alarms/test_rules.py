@@ -3,11 +3,11 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from prpd_batch.pd.alarms.condition import Asset
-from prpd_batch.pd.alarms.findings import find
-from prpd_batch.pd.alarms.history import DAY_NS, VERDICTS, History, follow, moment, sample, trend
-from prpd_batch.pd.alarms.ledger import acknowledged, reconcile
-from prpd_batch.pd.alarms.settings import AlarmSettings, Quorum
+from prpd_batch.alarms.condition import Asset
+from prpd_batch.alarms.findings import find
+from prpd_batch.alarms.history import DAY_NS, VERDICTS, History, follow, moment, sample, trend
+from prpd_batch.alarms.ledger import acknowledged, reconcile
+from prpd_batch.alarms.settings import AlarmSettings, Quorum
 
 SETTINGS = AlarmSettings()
 # One letter a recording. X is a sighting that the model is certain of.

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pandas
 from accuracy_data import DISTURBANCES, load_inputs, load_table
 
 from prpd_batch.learn import kinds
@@ -54,10 +54,10 @@ kinds._HOMES |= {f"without {name}": f"{__name__}:Without.{name}" for name in ING
 
 def train(table, inputs, kind, seed, effort):
     split = split_recordings(table)
-    patterns = pd.DataFrame({"recording": inputs.recording, "duration_s": inputs.duration_s})
+    patterns = pandas.DataFrame({"recording": inputs.recording, "duration_s": inputs.duration_s})
     about = table.assign(role=split.role).loc[inputs.recording]
-    label = pd.Index(split.classes).get_indexer(about["labels"])
-    group = pd.factorize(about["group"])[0]
+    label = pandas.Index(split.classes).get_indexer(about["labels"])
+    group = pandas.factorize(about["group"])[0]
 
     def examples(role):
         rows = (about["role"] == role).to_numpy() & whole_windows(patterns).to_numpy()
@@ -74,7 +74,13 @@ def diagnose(model, table, inputs):
     rows = table.loc[np.unique(inputs.recording)]
     possible = np.zeros((len(rows), len(model.classes) - 1), bool)
     prediction = model.predictor(best_device())(inputs)
-    found = combine(prediction, inputs, model.classes, rows["sync_lost"].to_numpy(), possible)
+    found = combine(
+        prediction,
+        inputs,
+        model.classes,
+        {"sync_fault": rows["sync_lost"].map({True: "lost", False: ""}).to_numpy()},
+        possible,
+    )
     return rows.assign(named=found.labels, status=found.status), found.probability
 
 
@@ -146,7 +152,7 @@ def separation(model, table, inputs, pairs=300):
                     "magnitude within 25%": abs(said[i].magnitude / true[i].magnitude - 1) < 0.25,
                 }
             )
-    return pd.DataFrame(found).mean().to_dict()
+    return pandas.DataFrame(found).mean().to_dict()
 
 
 def measure(data, kind, seed=0, effort=1.0, leave_out=None):

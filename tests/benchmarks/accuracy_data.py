@@ -9,7 +9,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pandas
 
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.patterns import bin_recording
@@ -75,7 +75,7 @@ def prepare(root, target):
 
 
 def load_table(data):
-    return pd.DataFrame({name: data[name] for name in (*COLUMNS, "sync_lost")})
+    return pandas.DataFrame({name: data[name] for name in (*COLUMNS, "sync_lost")})
 
 
 def load_inputs(data, name="as recorded"):

@@ -5,9 +5,9 @@ usage: python tests/benchmarks/accuracy_tables.py RESULTS.jsonl
 
 import sys
 
-import pandas as pd
+import pandas
 
-runs = pd.read_json(sys.argv[1], lines=True)
+runs = pandas.read_json(sys.argv[1], lines=True)
 for key, alike in runs.groupby(["data", "model", "effort", "left out"]):
     print(f"\n{key}: {len(alike)} runs of {alike['training_s'].mean():.0f} s")
     figures = 100 * alike.drop(columns=["seed", "effort", "training_s"]).select_dtypes("number")

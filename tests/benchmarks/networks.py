@@ -15,13 +15,13 @@ import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from prpd_batch.jobs.training_set import choose_training_set
-from prpd_batch.learn.fit import Seat, fit, recipe_for
+from prpd_batch.learn.fit import WorkerContext, fit, recipe_for
 from prpd_batch.learn.fitting import Fitting
 from prpd_batch.learn.hardware import best_device, device_name, has_bf16, repeatable
 from prpd_batch.learn.kinds import model_type
 from prpd_batch.learn.plan import Plan
 from prpd_batch.learn.predict import load_model, load_predictor
+from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.store.patterns import pattern_rows, read_inputs
 from prpd_batch.store.recordings import read_recordings
 from prpd_batch.store.repository import Store
@@ -159,7 +159,7 @@ def compare_training(plan, data, device):
 
 def compare_scoring(plan, data, inputs, device):
     brief = replace(plan, effort=0.1) if device.type == "cpu" else plan
-    weights = fit(brief, data, seat=Seat(device)).weights
+    weights = fit(brief, data, seat=WorkerContext(device)).weights
     card = {"kind": plan.kind, "classes": plan.classes}
     predict = load_predictor(card, weights, device)
     eager = [as_eager(network).to(device) for network in load_model(card, weights).networks()]
@@ -184,7 +184,7 @@ def compare_accuracy(plan, data, inputs, labels, device, seeds):
     inputs, truth = inputs.take(single), labels[single, None] == np.array(plan.classes)
     for seed in range(seeds):
         plan, times = replace(plan, seed=seed), [time.perf_counter()]
-        weights = fit(plan, data, seat=Seat(device)).weights
+        weights = fit(plan, data, seat=WorkerContext(device)).weights
         times.append(time.perf_counter())
         eager = list(eager_fit(plan, data, device))
         ours_s, theirs_s = np.diff([*times, time.perf_counter()])

@@ -17,7 +17,7 @@ input()
 """
 # A pool smaller than the training set, so that workers read the store.
 STREAM = """
-from prpd_batch.jobs.training_set import Data, TrainingSet
+from prpd_batch.model.training_set import Data, TrainingSet
 TrainingSet.read = lambda chosen: Data.read(chosen.training, chosen.validation, pool_patterns=6)
 """
 UNMOUNT = """

@@ -1,9 +1,9 @@
 import numpy as np
-import pandas as pd
+import pandas
 import pytest
 import xarray as xr
 
-from prpd_batch.jobs.accuracy import measure_accuracy, record_accuracy
+from prpd_batch.model.accuracy import measure_accuracy, record_accuracy
 from prpd_batch.pd.metrics import as_sets
 from prpd_batch.reporting.tables import accuracy_tables, comparison
 from prpd_batch.store.diagnoses import diagnosis_tables
@@ -13,7 +13,7 @@ from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 
 MODEL, CLASSES = "joint-1", ["corona", "void", "none"]
-FLEET = pd.DataFrame(
+FLEET = pandas.DataFrame(
     [
         ("corona", "a", "train", "corona", "pd", 1e-10),
         ("corona", "a", "", "corona", "pd", 1e-10),
@@ -59,7 +59,9 @@ def test_only_labelled_recordings_that_were_not_fitted_on_count(store):
     sizes = {name: subset.recordings for name, subset in accuracy.subsets.items()}
     assert sizes == {"test": 6, "validation": 1, "fitted_group": 1}
     assert (accuracy.coverage.labelled, accuracy.coverage.scored) == (10, 10)
-    narrowed = measure_accuracy(store.read(), MODEL, among=pd.Series("validation", [0, 7])).subsets
+    narrowed = measure_accuracy(
+        store.read(), MODEL, among=pandas.Series("validation", [0, 7])
+    ).subsets
     assert {name: subset.recordings for name, subset in narrowed.items()} == {"validation": 1}
 
 

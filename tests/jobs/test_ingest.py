@@ -7,7 +7,7 @@ import pytest
 
 import prpd_batch
 from prpd_batch import PrpdError, ingest
-from prpd_batch.jobs.training_set import choose_training_set
+from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.store.repository import Store
 from tests.exports import content, histogram, pulses, recordings, write, write_fleet
 

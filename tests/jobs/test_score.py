@@ -1,7 +1,7 @@
 import csv
 import json
 
-import pandas as pd
+import pandas
 import pytest
 
 import prpd_batch
@@ -12,7 +12,7 @@ from tests.exports import pulses, run, write, write_fleet
 
 def diagnoses(store, model=None):
     export("diagnoses", "out.parquet", model=model, store=store)
-    return pd.read_parquet("out.parquet").set_index("path")
+    return pandas.read_parquet("out.parquet").set_index("path")
 
 
 def test_each_recording_is_scored_once_and_exported_as_one_row(trained):

@@ -3,7 +3,8 @@ import pytest
 
 import prpd_batch
 from prpd_batch.errors import UsageError
-from prpd_batch.jobs.separate import quantities_by_source, separate
+from prpd_batch.jobs.separate import separate
+from prpd_batch.model.separation import separate_many
 from prpd_batch.pd.shares import on_linear_axis, source_quantities
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.models import resolve_model
@@ -42,14 +43,14 @@ def test_a_recording_is_found_by_its_path(scored, trained_once):
 
 def test_many_recordings_at_once_give_what_each_gives_alone(scored, trained_once):
     snapshot, model_id, rows = scored
-    table = quantities_by_source(snapshot, model_id, rows.index)
-    labels = table.groupby("recording").source.agg("+".join)
-    assert labels.to_dict() == rows.labels[rows.labels != ""].to_dict()
+    labels = rows.labels[rows.labels != ""]
+    found = {row: parts for row, parts, _ in separate_many(snapshot, model_id, labels)}
+    assert {row: "+".join(p.source for p in parts) for row, parts in found.items()} == dict(labels)
     row = labels.index[-1]
     alone = separate(row, store=trained_once / "store").sources
-    rates_hz = table[table.recording == row].rate_hz.tolist()
+    rates_hz = [part.rate_hz for part in found[row]]
     assert rates_hz == pytest.approx([p.pulses / rows.duration_s[row] for p in alone], rel=0.01)
-    assert quantities_by_source(snapshot, model_id, []).empty
+    assert not list(separate_many(snapshot, model_id, labels[:0]))
 
 
 def test_what_cannot_be_separated_is_refused_with_the_way_out(scored, trained_once):

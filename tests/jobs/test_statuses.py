@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
+import pandas
 
 import prpd_batch
 from prpd_batch.simulator.exports import write_export, write_manifest
@@ -31,7 +31,7 @@ def test_no_fault_of_the_site_passes_for_a_plain_diagnosis(trained, archive, tmp
     prpd_batch.score(store=trained)
     prpd_batch.export("diagnoses", tmp_path / "out.csv", store=trained)
 
-    found = pd.read_csv(tmp_path / "out.csv").set_index("asset").loc[list(cases)]
+    found = pandas.read_csv(tmp_path / "out.csv").set_index("asset").loc[list(cases)]
     assert found.status.to_dict() == {
         "healthy": "no_pd",
         "converter": "interference",

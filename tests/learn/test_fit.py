@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from prpd_batch.learn.adamw import AdamW
-from prpd_batch.learn.examples import Data, Shelf
+from prpd_batch.learn.examples import Data, LazyExamples
 from prpd_batch.learn.fit import fit
 from prpd_batch.learn.paper.models import Baseline
 from prpd_batch.learn.plan import Checkpoint, Plan
@@ -99,8 +99,8 @@ def test_data_that_outgrows_the_pool_is_read_a_pool_at_a_time():
         reads.append(rows)
         return examples.inputs.take(rows)
 
-    training = replace(Shelf.of(examples), read=read)
-    data = Data.read(training, Shelf.of(toy_examples(4, seed=1)), pool_patterns=30)
+    training = replace(LazyExamples.of(examples), read=read)
+    data = Data.read(training, LazyExamples.of(toy_examples(4, seed=1)), pool_patterns=30)
     fitted = fit(Plan("joint", CLASSES, effort=0.075), data)
 
     assert all(np.bincount(examples.label[rows]).tolist() == [10, 10, 10] for rows in reads)

@@ -1,5 +1,5 @@
 import numpy as np
-import pandas as pd
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +11,7 @@ from prpd_batch.learn.split import split_recordings, whole_windows
 def table(*blocks):
     """Each block is (labels, group, split, number of recordings)."""
     rows = [block[:3] for block in blocks for _ in range(block[3])]
-    return pd.DataFrame(rows, columns=["labels", "group", "split"])
+    return pandas.DataFrame(rows, columns=["labels", "group", "split"])
 
 
 def groups(recordings, split, role):
@@ -91,6 +91,8 @@ def test_labels_that_cannot_be_learnt_are_refused_with_the_reason(blocks, messag
 
 
 def test_the_short_tail_of_a_recording_is_not_fitted():
-    patterns = pd.DataFrame({"recording": [0, 0, 0, 1, 2], "duration_s": [60, 45, 2, 2, np.nan]})
+    patterns = pandas.DataFrame(
+        {"recording": [0, 0, 0, 1, 2], "duration_s": [60, 45, 2, 2, np.nan]}
+    )
 
     assert whole_windows(patterns).tolist() == [True, True, False, True, True]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from prpd_batch.learn.examples import Data, Examples
-from prpd_batch.learn.fit import Seat, fit
+from prpd_batch.learn.fit import WorkerContext, fit
 from prpd_batch.learn.plan import Plan
 from prpd_batch.learn.predict import load_model
 from prpd_batch.learn.superposed.canvas import to_canvas, to_log_rows
@@ -53,7 +53,7 @@ def examples(labels, seed=0):
 
 def fitted(training, validation, effort):
     data = Data.of(examples(training), examples(validation, seed=1))
-    weights = fit(Plan("superposed", CLASSES, effort=effort), data, seat=Seat(CPU)).weights
+    weights = fit(Plan("superposed", CLASSES, effort=effort), data, seat=WorkerContext(CPU)).weights
     return load_model({"kind": "superposed", "classes": CLASSES}, weights)
 
 

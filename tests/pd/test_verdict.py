@@ -50,7 +50,9 @@ def verdict(*patterns, windows=None, durations=None, unfamiliar=False, lost=Fals
     )
     prediction = Prediction(probability, probability > 0.5, np.full(n, unfamiliar))
     impossible = np.array([[name in ruled_out for name in CLASSES[:-1]]])
-    found = combine(prediction, inputs, CLASSES, np.array([lost]), impossible)
+    found = combine(
+        prediction, inputs, CLASSES, {"sync_fault": np.array(["lost" * lost])}, impossible
+    )
     return found.status[0], found.labels[0]
 
 

@@ -7,7 +7,7 @@ import pytest
 from prpd_batch.errors import UsageError
 from prpd_batch.pd.units import Scale
 from prpd_batch.readers.manifest import describe
-from prpd_batch.readers.protocol import File, Source
+from prpd_batch.readers.protocol import File, FileSet
 
 SUITE = "Süd/20230329_12h19m23s/MPD 800 2.1.1-20210607_16h35m32s592ms.PD"
 OLDER = "bay3/2019-05-04/0001/unit1.1.Q"
@@ -23,7 +23,7 @@ def described(manifest=None, paths=(SUITE, OLDER, LOOSE), name="manifest.csv"):
     def file(path):
         return File(path, 1, int(MTIME.timestamp()) * 10**9, "")
 
-    sources = [Source("any", (file(p), file(p.rpartition(".")[0] + ".PH"))) for p in paths]
+    sources = [FileSet("any", (file(p), file(p.rpartition(".")[0] + ".PH"))) for p in paths]
     files = {f.path: f for source in sources for f in source.files}
     if manifest is not None:
         files[name] = file(name)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -51,7 +51,7 @@ def lines(template, above="", below="", end="\n"):
 
 
 def csv(counts, **options):
-    return pd.DataFrame(counts).to_csv(**({"header": False, "index": False} | options))
+    return pandas.DataFrame(counts).to_csv(**({"header": False, "index": False} | options))
 
 
 def saved(save, *arguments, **options):
@@ -121,7 +121,7 @@ def test_a_header_alone_is_a_recording_with_no_pulses():
         (csv(COUNTS, header=True, index=True, sep=";"), "a.csv", ""),
         (csv(COUNTS, header=[f"V{n}" for n in range(12)], sep=" "), "a.csv", ""),
         (
-            pd.DataFrame(np.roll(COUNTS, 6, 1), np.arange(10) * 5, range(-180, 180, 30))[::-1]
+            pandas.DataFrame(np.roll(COUNTS, 6, 1), np.arange(10) * 5, range(-180, 180, 30))[::-1]
             .rename_axis("pC")
             .to_csv(),
             "a.csv",

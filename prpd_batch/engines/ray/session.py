@@ -19,7 +19,7 @@ from prpd_batch.engines.ray import Order, cluster
 from prpd_batch.engines.ray.mailbox import Mailbox
 from prpd_batch.errors import PrpdError
 from prpd_batch.learn.examples import Data
-from prpd_batch.learn.fit import Seat, fit
+from prpd_batch.learn.fit import WorkerContext, fit
 from prpd_batch.learn.plan import Event
 
 # By default Ray would wait for ever for workers that cannot be placed.
@@ -69,8 +69,10 @@ def run(order: Order, scratch: Path, send: Callable[[object], None]) -> None:
 def _work(config: dict[str, Any]) -> None:
     """Fit whatever is not finished. Ray calls this again on every worker after it loses one."""
     torch.set_num_threads(config["threads"])
-    mailbox, context = config["mailbox"], ray.train.get_context()
-    seat = Seat(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
+    mailbox, run = config["mailbox"], ray.train.get_context()
+    context = WorkerContext(
+        ray.train.torch.get_device(), run.get_world_rank(), run.get_world_size()
+    )
 
     def post(event: Event | PrpdError) -> None:
         ray.get(mailbox.post.remote(event))
@@ -80,8 +82,8 @@ def _work(config: dict[str, Any]) -> None:
         finished, checkpoints = ray.get(mailbox.progress.remote())
         for plan in config["plans"]:
             if plan.kind not in finished:
-                fitted = fit(plan, data, post, checkpoints.pop(plan.kind, None), seat)
-                if seat.rank == 0:
+                fitted = fit(plan, data, post, checkpoints.pop(plan.kind, None), context)
+                if context.rank == 0:
                     post(fitted)
     except PrpdError as error:  # a restart would only repeat it
         post(error)

@@ -121,7 +121,7 @@ def _choose(
     pool: Pool, layers: _Layers, sources: int, variation: Variation
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each part's position in the pool, its class, and whether it is heard at all."""
-    classes, lottery = pool["classes"], pool["lottery"]
+    classes, sampling_table = pool["classes"], pool["sampling_table"]
     order = layers.uniform(layers.samples * len(classes)).view(layers.samples, -1).argsort(dim=1)
     picks = [
         torch.where(
@@ -130,7 +130,7 @@ def _choose(
         for j, n in enumerate(layers.sizes)
     ]
     row = pad(torch.cat(picks), (0, layers.samples), value=len(classes))
-    part = lottery[row, torch.randint_like(row, lottery.shape[1])]
+    part = sampling_table[row, torch.randint_like(row, sampling_table.shape[1])]
 
     chance = layers.shared()
     own_noise = layers.has_source & (chance < 0.6)

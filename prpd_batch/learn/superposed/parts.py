@@ -21,7 +21,7 @@ def split_into_parts(examples: Examples, sources: int) -> Pool:
     """Of n windows, part i is the source of window i and part n + i is its noise.
 
     Noise is kept apart because a real mixture has one noise floor however many sources it holds.
-    `lottery` has a row of parts to draw from for each class in `classes`, and last one of noise.
+    `sampling_table` has a row of parts for each class in `classes`, and last one of noise.
     """
     windows = window_starts(examples.inputs)
     canvas = to_canvas(examples.inputs, windows)
@@ -42,10 +42,10 @@ def split_into_parts(examples: Examples, sources: int) -> Pool:
     _, like, alike = np.unique(group * (sources + 1) + label, False, True, True)
     weight = alike[like] ** -0.5
     classes = np.unique(label[used & ~healthy])
-    lottery = [_tickets(weight * used * (label == k)) for k in classes]
+    sampling_table = [_tickets(weight * used * (label == k)) for k in classes]
     floors = noise.any(axis=(1, 2)) & ~healthy
     noise_weight = healthy / max(healthy.sum(), 1) + 0.3 * floors / max(floors.sum(), 1)
-    lottery.append(len(windows) + _tickets(noise_weight))
+    sampling_table.append(len(windows) + _tickets(noise_weight))
 
     pool = {
         # An empty row at each end, for whatever a warp moves out of the image.
@@ -56,7 +56,7 @@ def split_into_parts(examples: Examples, sources: int) -> Pool:
         "top": top,
         "reach": _quantile_row(per_row, 1 - visible[:, None]),
         "classes": classes,
-        "lottery": np.stack(lottery),
+        "sampling_table": np.stack(sampling_table),
     }
     return {name: torch.from_numpy(values) for name, values in pool.items()}
 

@@ -8,7 +8,7 @@ from prpd_batch.errors import UsageError
 from prpd_batch.readers.manifest import cells, names, times
 from prpd_batch.readers.manifest.matching import match
 from prpd_batch.readers.manifest.rows import read_rows
-from prpd_batch.readers.protocol import Entry, File, Opener, Source
+from prpd_batch.readers.protocol import Entry, File, FileSet, Opener
 
 _NAMES = {f"manifest.{suffix}" for suffix in ("csv", "tsv", "txt", "xlsx", "xlsm", "xls", "ods")}
 
@@ -29,7 +29,7 @@ def manifest_file(files: Mapping[str, File]) -> File | None:
 
 
 def describe(
-    open_file: Opener, files: Mapping[str, File], sources: Sequence[Source]
+    open_file: Opener, files: Mapping[str, File], sources: Sequence[FileSet]
 ) -> tuple[list[Entry], list[str]]:
     """One entry for each source, and notes on whatever in the manifest looks like a mistake."""
     manifest = manifest_file(files)
@@ -41,7 +41,7 @@ def describe(
     return entries, notes + unmatched
 
 
-def _entry(source: Source, said: Mapping[str, Any]) -> Entry:
+def _entry(source: FileSet, said: Mapping[str, Any]) -> Entry:
     first = source.files[0]
     folder, _, name = first.path.rpartition("/")
     stem = name.rpartition(".")[0] or name

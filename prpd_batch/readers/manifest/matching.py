@@ -10,7 +10,7 @@ from typing import Any
 
 from prpd_batch.errors import UsageError
 from prpd_batch.readers.manifest.rows import Row
-from prpd_batch.readers.protocol import Source
+from prpd_batch.readers.protocol import FileSet
 
 _MAX_NOTES = 20
 _WILDCARD = re.compile(r"[*?\[]")
@@ -22,7 +22,7 @@ _ONE_RECORDING: Rank = (1_000_000, 0)
 
 
 def match(
-    name: str, rows: list[Row], sources: Sequence[Source]
+    name: str, rows: list[Row], sources: Sequence[FileSet]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Each source's values, by column from its most specific row, and notes on unused rows."""
     index = _Index(sources)
@@ -52,7 +52,7 @@ def match(
     return said, notes
 
 
-def _adds_something(name: str, row: Row, rivals: tuple[Row, ...], source: Source) -> bool:
+def _adds_something(name: str, row: Row, rivals: tuple[Row, ...], source: FileSet) -> bool:
     """Whether `row` says more than equally specific rows have. It may not contradict them."""
     for rival in rivals:
         for column in sorted(row.values.keys() & rival.values.keys()):
@@ -75,7 +75,7 @@ def _stem(path: str) -> str:
 class _Index:
     """The sources by path, whatever the letter case. Only the look-ups in use are built."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[FileSet]) -> None:
         self._sources = sources
         self._by_stem: dict[str, list[int]] = {}
         for number, source in enumerate(sources):

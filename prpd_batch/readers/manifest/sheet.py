@@ -16,7 +16,7 @@ PATH_HEADINGS = ("path", "paths", "filepath", "file", "filename", "folder")
 _MAX_TITLE_ROWS = 100
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
-type Table = tuple[int, list[list[str]]]  # the header's row number, and the rows from it on
+type Sheet = tuple[int, list[list[str]]]  # the header's row number, and the rows from it on
 
 
 def heading_key(text: str) -> str:
@@ -24,7 +24,7 @@ def heading_key(text: str) -> str:
     return re.sub(r"[\W_]", "", text.lower())
 
 
-def read_table(open_file: Opener, file: File) -> Table:
+def read_table(open_file: Opener, file: File) -> Sheet:
     _check_size(file.path, file.size)
     with open_file(file) as stream:
         data = stream.read()
@@ -56,7 +56,7 @@ def _header_index(rows: list[list[str]]) -> int | None:
     return max(widths, key=widths.__getitem__, default=None)
 
 
-def _from_text(name: str, data: bytes) -> Table | None:
+def _from_text(name: str, data: bytes) -> Sheet | None:
     text = decode(data)
     top = list(islice(io.StringIO(text[:100_000], newline=None), _MAX_TITLE_ROWS))
     headers = []
@@ -80,7 +80,7 @@ def _from_text(name: str, data: bytes) -> Table | None:
     return index + 1, rows
 
 
-def _from_workbook(name: str, data: bytes) -> Table | None:
+def _from_workbook(name: str, data: bytes) -> Sheet | None:
     from python_calamine import CalamineError
 
     try:

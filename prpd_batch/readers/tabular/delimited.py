@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
@@ -38,7 +38,7 @@ def read_table(text: str) -> Table:
     return Table([dialect.names[at] for at in used], [columns[at][keep] for at in used], lines)
 
 
-def _parse(text: str, dialect: Dialect) -> pd.DataFrame:
+def _parse(text: str, dialect: Dialect) -> pandas.DataFrame:
     """The lines from the first of the data on, with a spare column that should stay empty."""
     body = "".join(text.split("\n", dialect.first_line)[dialect.first_line :])
     if "\0" in body:
@@ -48,7 +48,7 @@ def _parse(text: str, dialect: Dialect) -> pd.DataFrame:
     if "#" in body:
         body = COMMENT.sub("", body)
     try:
-        return pd.read_csv(
+        return pandas.read_csv(
             io.BytesIO(body.encode()),
             sep=r"\s+" if dialect.delimiter == SPACES else dialect.delimiter,
             decimal=dialect.decimal,
@@ -60,7 +60,7 @@ def _parse(text: str, dialect: Dialect) -> pd.DataFrame:
             na_values=[""],
             low_memory=False,
         )
-    except pd.errors.ParserError as error:
+    except pandas.errors.ParserError as error:
         line = re.search(r"(?:line|row) (\d+)", str(error))
         raise _ragged(dialect.first_line + int(line[1] if line else 1)) from None
 
@@ -71,19 +71,21 @@ def _ragged(line: int) -> RejectedError:
     )
 
 
-def _column(cells: "pd.Series[Any]", at: int, dialect: Dialect) -> NDArray[Any]:
+def _column(cells: "pandas.Series[Any]", at: int, dialect: Dialect) -> NDArray[Any]:
     if at in dialect.numeric:
         return _as_numbers(cells, dialect.decimal)
     if at < len(dialect.names) and meaning_of(dialect.names[at]) in _IN_SECONDS:
         # Dated stamps, or times such as 10:15:02.5 and 20 ms.
-        stamps = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-        times = stamps - stamps.min() if stamps.count() else pd.to_timedelta(cells, errors="coerce")
+        stamps = pandas.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+        times = (
+            stamps - stamps.min() if stamps.count() else pandas.to_timedelta(cells, errors="coerce")
+        )
         if times.count():
             return times.dt.total_seconds().to_numpy(np.float64)
     return cells.to_numpy(object)
 
 
-def _as_numbers(column: "pd.Series[Any]", decimal: str) -> NDArray[np.float64]:
+def _as_numbers(column: "pandas.Series[Any]", decimal: str) -> NDArray[np.float64]:
     """NaN for whatever is not a number."""
     if column.dtype.kind in "iuf":
         return column.to_numpy(np.float64)
@@ -91,11 +93,11 @@ def _as_numbers(column: "pd.Series[Any]", decimal: str) -> NDArray[np.float64]:
     text = text.str.replace("\N{MINUS SIGN}", "-")
     ungrouped = text.str.replace(f"[^-0-9{decimal}]", "", regex=True)
     text = text.mask(text.str.fullmatch(GROUPED[decimal]), ungrouped).str.replace(decimal, ".")
-    return pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    return pandas.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
 
 
 def _is_remark(
-    frame: pd.DataFrame, columns: list[NDArray[Any]], dialect: Dialect
+    frame: pandas.DataFrame, columns: list[NDArray[Any]], dialect: Dialect
 ) -> NDArray[np.bool_]:
     """Rows that are no data: the header again, and words after the last row of numbers."""
     numeric = sorted(dialect.numeric)
@@ -103,7 +105,7 @@ def _is_remark(
     remark = np.zeros(len(frame), bool)
     footer_from = np.flatnonzero(~missing.any(axis=0)).max(initial=-1)
     for row in np.flatnonzero(missing.any(axis=0))[-1000:]:
-        cells = ["" if pd.isna(cell) else str(cell).strip() for cell in frame.iloc[row]]
+        cells = ["" if pandas.isna(cell) else str(cell).strip() for cell in frame.iloc[row]]
         start = next(filter(None, cells), "")
         is_footer = row > footer_from and not FAILED_NUMBER.match(re.sub(r"^[-+.]", "", start))
         remark[row] = not start or cells[:-1] == dialect.names or is_footer

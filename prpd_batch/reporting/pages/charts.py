@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prpd_batch.pd.alarms.history import VERDICTS, History, moment
+from prpd_batch.alarms.history import VERDICTS, History, moment
 
 LEFT, RIGHT, TOP, BOTTOM = 58, 294, 8, 72
 STRIP_RECORDINGS = 60

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from prpd_batch.pd.alarms.condition import Asset
-from prpd_batch.pd.alarms.findings import LEVELS
-from prpd_batch.pd.alarms.ledger import Alarm
+from prpd_batch.alarms.condition import Asset
+from prpd_batch.alarms.findings import LEVELS
+from prpd_batch.alarms.ledger import Alarm
+from prpd_batch.errors import Rejection
 from prpd_batch.pd.verdict import HEALTHY_STATUSES
-from prpd_batch.reporting.alarms import RejectedFile
 from prpd_batch.reporting.pages.folder import INDEX, Folder, digest
 from prpd_batch.reporting.pages.render import render
 
@@ -27,7 +27,7 @@ class News:
     new: list[Alarm]
     earlier: list[Alarm]  # told by an earlier report, within the last day
     closed: list[Alarm]
-    rejected: list[RejectedFile]
+    rejected: list[Rejection]
     still_rejected: int  # those too
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 import unicodedata
-import uuid
 from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
@@ -13,7 +12,7 @@ import xxhash
 
 from prpd_batch import __version__
 from prpd_batch.errors import UsageError
-from prpd_batch.locations import absolute, is_local
+from prpd_batch.locations import absolute, is_local, replacing
 
 INDEX, MODEL_PAGE, ASSETS, PLOTS = "index.html", "model.html", "assets", "plots"
 
@@ -98,13 +97,8 @@ class Folder:
 
     def _write(self, path: Path, content: bytes) -> None:
         """Whole or not at all, since someone may be reading."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-        try:
+        with replacing(path) as draft:
             draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _mark(path: Path) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from prpd_batch.pd.alarms.findings import format_rate
+from prpd_batch.alarms.findings import format_rate
 from prpd_batch.pd.units import format_magnitude
 from prpd_batch.reporting.colours import colour
 from prpd_batch.reporting.pages.folder import asset_page

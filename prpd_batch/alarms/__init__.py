@@ -1,0 +1,1 @@
+"""Alarms: the evidence on each recording, the rules, the ledger, and their wording."""

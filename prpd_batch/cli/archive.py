@@ -1,0 +1,57 @@
+"""Commands that fill the store and look after it."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from prpd_batch.cli import options
+from prpd_batch.cli.output import show
+
+app = typer.Typer()
+
+
+@app.command()
+def ingest(
+    archive: Annotated[str, Argument(help="A folder, or a URL such as s3://bucket/pd.")],
+    charge_scale: Annotated[
+        list[str] | None,
+        Option(metavar="100pC", help="Bin at this scale; repeatable. By default, chosen."),
+    ] = None,
+    workers: options.DaskWorkers = None,
+    scheduler: options.Scheduler = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Decode an archive's new recordings into the store."""
+    from prpd_batch.jobs.ingest import ingest
+
+    scales = charge_scale or ()
+    result = ingest(
+        archive, store=store, charge_scales=scales, workers=workers, scheduler=scheduler
+    )
+    show(result, as_json)
+
+
+@app.command()
+def verify(
+    sample: Annotated[int, Option(help="How many recordings to decode again.")] = 20,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check the store, and compare a sample of it with the archive."""
+    from prpd_batch.jobs.verify import verify
+
+    show(verify(sample=sample, store=store), as_json)
+
+
+@app.command()
+def prune(
+    keep_days: Annotated[float, Option(help="Keep the store as it was this long ago.")] = 1.0,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Expire old commits and free their space. Safe beside a running job."""
+    from prpd_batch.jobs.prune import prune
+
+    show(prune(keep_days=keep_days, store=store), as_json)

@@ -1,0 +1,93 @@
+"""Commands that show findings, and take an engineer's feedback."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from prpd_batch.cli import options
+from prpd_batch.cli.output import show
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    out: Annotated[
+        str | None,
+        Option(metavar="DIR", help="The folder for the pages. By default catalog.yaml's."),
+    ] = None,
+    model: options.Model = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write accuracy tables and alarms to the store, and the report's pages to a folder."""
+    from prpd_batch.jobs.report import report
+
+    show(report(out, model=model, store=store), as_json)
+
+
+@app.command()
+def export(
+    table: Annotated[Literal["diagnoses", "quantities", "alarms"], Argument()],
+    file: Annotated[Path, Argument(help="A .csv or .parquet file to write.")],
+    model: options.Model = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a table of the store to a file."""
+    from prpd_batch.jobs.export import export
+
+    show(export(table, file, model=model, store=store), as_json)
+
+
+@app.command()
+def status(
+    model: options.Model = None, store: options.Store = None, as_json: options.Json = False
+) -> None:
+    """Show freshness, counts, open alarms, rejected files, and what is most worth labelling."""
+    from prpd_batch.jobs.status import status
+
+    show(status(model=model, store=store), as_json)
+
+
+@app.command()
+def label(
+    recordings: Annotated[
+        list[str] | None, Argument(help="Files or folders of the archive, or rows of the store.")
+    ] = None,
+    labels: Annotated[
+        str | None, Option("--as", metavar="LABELS", help="Their sources, as a+b; none for no PD.")
+    ] = None,
+    withdraw: Annotated[bool, Option("--withdraw", help="Take their labels back.")] = False,
+    acknowledge: Annotated[
+        list[str] | None,
+        Option("--ack", metavar="ALARM", help="Keep this alarm quiet until it worsens."),
+    ] = None,
+    history: Annotated[bool, Option("--history", help="List what has been recorded.")] = False,
+    new_class: Annotated[
+        bool, Option("--new-class", help="Accept a name that is close to a known class.")
+    ] = False,
+    note: Annotated[str, Option(help="A remark to keep with it.")] = "",
+    by: Annotated[str | None, Option(help="Who says so. By default the user's name.")] = None,
+    model: options.Model = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Confirm the labels of recordings, or acknowledge an alarm."""
+    from prpd_batch.jobs.label import label
+
+    result = label(
+        recordings or (),
+        labels,
+        withdraw=withdraw,
+        acknowledge=acknowledge or (),
+        history=history,
+        new_class=new_class,
+        note=note,
+        by=by,
+        model=model,
+        store=store,
+    )
+    show(result, as_json)

@@ -1,0 +1,74 @@
+"""Commands that fit, choose and apply models."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from prpd_batch.cli import options
+from prpd_batch.cli.output import show
+
+app = typer.Typer()
+
+
+@app.command()
+def train(
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="superposed, joint or baseline; repeatable. By default all."),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Train under Ray, with a GPU each if there are GPUs.")
+    ] = None,
+    address: Annotated[
+        str | None, Option(metavar="RAY", help="Use a running Ray cluster: HOST:PORT, or auto.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same models.")] = 0,
+    effort: Annotated[
+        float, Option(metavar="FACTOR", help="Scale the number of steps: 0.1 for a quick look.")
+    ] = 1.0,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fit models on the labelled recordings, and compare them on held-out ones."""
+    from prpd_batch.jobs.train import train
+
+    result = train(
+        model or (), workers=workers, address=address, seed=seed, effort=effort, store=store
+    )
+    show(result, as_json)
+
+
+@app.command()
+def score(
+    model: options.Model = None,
+    workers: options.DaskWorkers = None,
+    scheduler: options.Scheduler = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Diagnose the recordings that a model has not diagnosed yet."""
+    from prpd_batch.jobs.score import score
+
+    show(score(model, store=store, workers=workers, scheduler=scheduler), as_json)
+
+
+@app.command()
+def promote(
+    candidate: Annotated[
+        str | None,
+        Argument(metavar="[NAME_OR_ID]", help="By default the newest model of the best kind."),
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME_OR_ID", help="The same, spelt as for score and export.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Compare, and change nothing.")] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a model the current one, showing both on the same held-out recordings."""
+    from prpd_batch.jobs.promote import promote
+
+    if candidate and model and candidate != model:
+        raise typer.BadParameter("Name one model, not two.")
+    show(promote(candidate or model, dry_run=dry_run, store=store), as_json)

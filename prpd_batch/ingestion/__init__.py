@@ -1,0 +1,1 @@
+"""From an archive to the store: inventory, plan, decode, commit."""

@@ -1,0 +1,1 @@
+"""Models as a store holds them: cards, scoring, separation, training sets and accuracy."""

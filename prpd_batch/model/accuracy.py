@@ -1,0 +1,129 @@
+"""A model's accuracy on the labelled recordings that it was not fitted on."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import pandas
+
+from prpd_batch.pd import metrics
+from prpd_batch.pd.accuracy import SUBSETS, Accuracy, Coverage, ScaleScores, Subset
+from prpd_batch.pd.labels import NO_PD, sources_in
+from prpd_batch.pd.verdict import HEALTHY_STATUSES, STATUSES
+from prpd_batch.store.diagnoses import read_diagnoses, read_pattern_diagnoses
+from prpd_batch.store.models import read_card, read_split
+from prpd_batch.store.patterns import PATTERNS, pattern_rows
+from prpd_batch.store.recordings import RECORDINGS, read_recordings
+from prpd_batch.store.reports import write_reports
+from prpd_batch.store.repository import Store
+from prpd_batch.store.snapshot import Snapshot
+
+
+def record_accuracy(store: Store, model_ids: Iterable[str]) -> list[Accuracy]:
+    """Measure each model on what it has scored, and write the tables to `reports/<model id>`."""
+    snapshot = store.read()
+    accuracies = [measure_accuracy(snapshot, model_id) for model_id in model_ids]
+    store.write("Report accuracy", partial(write_reports, accuracies=accuracies))
+    return accuracies
+
+
+def held_out(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
+    """The labelled recordings that the model was not fitted on, by row, with their `subset`."""
+    labels = read_recordings(snapshot, ["labels"])["labels"]
+    columns = ["hash", "labels", "group", "origin", "unit"]
+    labelled = RECORDINGS.read(snapshot, columns, labels.index[labels != ""])
+    split = read_split(snapshot, model_id)
+    trained = split[split["role"] == "train"]
+    # By content, so that a file which was moved or ingested again is still known.
+    fitted = labelled["hash"].isin(trained["hash"])
+    fitted_groups = {*trained["group"], *labelled["group"][fitted]}
+    subset = np.select(
+        [labelled["hash"].isin(split["hash"]), labelled["group"].isin(fitted_groups)],
+        ["validation", "fitted_group"],
+        "test",
+    )
+    return labelled.assign(subset=subset)[~fitted]
+
+
+def measure_accuracy(
+    snapshot: Snapshot, model_id: str, among: "pandas.Series[str] | None" = None
+) -> Accuracy:
+    """Accuracy on the held-out recordings that are scored.
+
+    `among` narrows them to the rows in its index, and gives the subset that each counts in.
+    """
+    card = read_card(snapshot, model_id)
+    diagnoses = read_diagnoses(snapshot, model_id)
+    judged = held_out(snapshot, model_id).join(
+        diagnoses.rename(columns={"labels": "named"}), how="inner"
+    )
+    if among is not None:
+        judged = judged.assign(subset=among.reindex(judged.index))
+
+    # A source that the model never learnt is a class that it always misses.
+    sources = {name for text in judged["labels"].unique() for name in sources_in(text)}
+    classes = [*sorted(sources.union(card["classes"]) - {NO_PD}), NO_PD]
+    recordings = read_recordings(snapshot, ["labels", "origin"])
+    statuses = diagnoses["status"].value_counts()
+    return Accuracy(
+        model=model_id,
+        fitted_on="simulated" if card["simulated"] else "measured",
+        coverage=Coverage(
+            recordings=len(recordings),
+            labelled=int((recordings["labels"] != "").sum()),
+            scored=len(diagnoses),
+            by_status={status: int(statuses.get(status, 0)) for status in STATUSES},
+            origin=_origin(recordings),
+        ),
+        subsets={
+            name: _subset(snapshot, model_id, members, classes)
+            for name in SUBSETS
+            if len(members := judged[judged["subset"] == name])
+        },
+    )
+
+
+def _origin(recordings: pandas.DataFrame) -> str:
+    return " and ".join(sorted(recordings["origin"].unique()))
+
+
+def _subset(
+    snapshot: Snapshot, model_id: str, members: pandas.DataFrame, classes: list[str]
+) -> Subset:
+    truth = metrics.as_sets(members["labels"].tolist(), classes)
+    named = metrics.as_sets(members["named"].tolist(), classes)
+    named[:, -1] = members["status"].isin(HEALTHY_STATUSES)
+    probability = members.reindex(columns=[f"p_{name}" for name in classes], fill_value=0.0)
+    return Subset(
+        recordings=len(members),
+        groups=members["group"].nunique(),
+        origin=_origin(members),
+        metrics=metrics.evaluate(truth, named, classes),
+        defects_called_no_pd=metrics.share(
+            (members["status"] == "no_pd").to_numpy()[~truth[:, -1]]
+        ),
+        calibration=metrics.calibration(truth, probability.to_numpy()),
+        by_scale=_by_scale(snapshot, model_id, members, classes),
+    )
+
+
+def _by_scale(
+    snapshot: Snapshot, model_id: str, members: pandas.DataFrame, classes: list[str]
+) -> list[ScaleScores]:
+    rows = pattern_rows(snapshot, members.index)
+    patterns = PATTERNS.read(snapshot, ["recording", "charge_scale"], rows)
+    patterns = patterns.join(members[["labels", "unit"]], on="recording")
+    truth = metrics.as_sets(patterns["labels"].tolist(), classes)
+    named = np.zeros_like(truth)
+    known = [classes.index(name) for name in read_card(snapshot, model_id)["classes"]]
+    named[:, known] = read_pattern_diagnoses(snapshot, model_id, rows)[1]
+    # A pattern has no status, so a healthy one is right if no source is named in it.
+    exact, mixed = metrics.is_exact(truth[:, :-1], named[:, :-1]), metrics.is_mixture(truth)
+
+    units, scales = patterns["unit"].to_numpy(str), patterns["charge_scale"].to_numpy()
+    scores = []
+    for unit, scale in sorted(set(zip(units.tolist(), scales.tolist(), strict=True))):
+        here = (units == unit) & (scales == scale)
+        single, mixtures = (metrics.share(exact[here & part]) for part in (~mixed, mixed))
+        scores.append(ScaleScores(scale, unit, single, mixtures))
+    return scores

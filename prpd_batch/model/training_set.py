@@ -1,0 +1,96 @@
+"""The patterns of a store that models learn from."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas
+import xxhash
+
+from prpd_batch.learn.examples import Data, LazyExamples
+from prpd_batch.learn.split import Split, split_recordings, whole_windows
+from prpd_batch.pd.labels import NO_PD
+from prpd_batch.store.patterns import PATTERNS, pattern_rows, read_inputs
+from prpd_batch.store.recordings import RECORDINGS, read_recordings, rows_in_state
+from prpd_batch.store.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+# With a pattern's own columns these fix its images and its part in training.
+_DEFINING = ["hash", "labels", "group", "role", "unit", "phase_offset_deg"]
+_LISTED_GROUPS = 5
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    split: Split
+    members: pandas.DataFrame  # by recording: hash, labels, group, role, origin
+    training: LazyExamples
+    validation: LazyExamples
+    digest: str  # the same for the same data, wherever it lies in whichever store
+
+    @property
+    def simulated(self) -> bool:
+        return bool((self.members["origin"] == "simulated").any())
+
+    def count(self, role: str) -> dict[str, int]:
+        """Recordings of each class."""
+        counts = self.members["labels"][self.members["role"] == role].value_counts()
+        return {name: int(counts.get(name, 0)) for name in self.split.classes}
+
+    def read(self) -> Data:
+        return Data.read(self.training, self.validation)
+
+
+def choose_training_set(snapshot: Snapshot) -> TrainingSet:
+    """Split the store's recordings, and say whatever is weak about the split. Reads no image."""
+    columns = ["path", "hash", "labels", "group", "split", "origin", "unit", "phase_offset_deg"]
+    recordings = read_recordings(snapshot, [*columns, "pulses"])
+    # The copy may be in another archive, whose manifest the original's row knows nothing of.
+    copies = RECORDINGS.read(snapshot, ["hash", "split"], rows_in_state(snapshot, "copy"))
+    kept_for_test = recordings["hash"].isin(copies["hash"][copies["split"] == "test"])
+    recordings.loc[kept_for_test, "split"] = "test"
+    # An empty file cannot show the defect that it is labelled with.
+    silent = (recordings["pulses"] == 0) & (recordings["labels"] != NO_PD)
+    split = split_recordings(recordings.assign(labels=recordings["labels"].mask(silent, "")))
+    members = recordings.join(split.role.rename("role"), how="inner").sort_values(["path", "hash"])
+
+    rows = pattern_rows(snapshot, members.index)
+    patterns = PATTERNS.read(snapshot, ["recording", "duration_s", "charge_scale"], rows)
+    patterns = patterns[whole_windows(patterns)].join(members[_DEFINING], on="recording")
+    label = (
+        pandas.Index(split.classes).get_indexer(pandas.Index(patterns["labels"])).astype(np.int64)
+    )
+    group = pandas.factorize(patterns["group"])[0].astype(np.int64)
+
+    def shelf(role: str) -> LazyExamples:
+        chosen = (patterns["role"] == role).to_numpy()
+        rows = patterns.index.to_numpy(np.int64)[chosen]
+        return LazyExamples(partial(read_inputs, snapshot), rows, label[chosen], group[chosen])
+
+    content = patterns.drop(columns="recording").to_csv(index=False, lineterminator="\n")
+    digest = xxhash.xxh3_64_hexdigest(content.encode())
+    chosen = TrainingSet(split, members, shelf("train"), shelf("validation"), digest)
+    _warn(chosen)
+    return chosen
+
+
+def _warn(chosen: TrainingSet) -> None:
+    if leaky := chosen.split.leaky_groups:
+        more = f" and {len(leaky) - _LISTED_GROUPS} more" if len(leaky) > _LISTED_GROUPS else ""
+        log.warning(
+            "WARNING: the split leaks. These groups hold test recordings as well as recordings "
+            "that the models learn from: %s%s. Accuracy on them flatters a model, and is not "
+            "counted as test. Set `group` in the manifest so that each lies on one side.",
+            ", ".join(leaky[:_LISTED_GROUPS]),
+            more,
+        )
+    if not len(chosen.validation):
+        log.warning(
+            "No group can be spared for validation, so training cannot stop early and "
+            "probabilities are not calibrated. Label recordings from more assets, or name finer "
+            "independent groups (such as days or specimens) in the manifest's `group` column."
+        )
+    if chosen.simulated and chosen.members["origin"].nunique() > 1:
+        log.warning("Some of the training data is simulated, so the models count as simulated.")

@@ -1,1 +1,0 @@
-"""Alarm rules: a channel's history, its sources' trends, findings, and the alarms that last."""

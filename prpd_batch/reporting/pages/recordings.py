@@ -1,0 +1,134 @@
+"""What an asset's page shows of a recording: its plots, its figures, and others like it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas
+from numpy.typing import NDArray
+
+from prpd_batch.alarms.assessment import Assessment
+from prpd_batch.alarms.basis import Basis
+from prpd_batch.alarms.history import VERDICTS
+from prpd_batch.model.separation import separate_many
+from prpd_batch.pd.labels import NO_PD, join_labels, sources_in
+from prpd_batch.pd.shares import on_linear_axis
+from prpd_batch.reporting.colours import colour
+from prpd_batch.reporting.pages import pictures
+from prpd_batch.reporting.pages.folder import Folder
+from prpd_batch.reporting.pages.library import Library
+from prpd_batch.reporting.plots import coarsened, count_decades
+from prpd_batch.store.diagnoses import read_diagnoses
+from prpd_batch.store.patterns import IMAGES
+from prpd_batch.store.recordings import QUANTITIES, RECORDINGS
+from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.views import telling_patterns
+
+_ABOUT = ["archive", "path", "hash", "asset", "time", "labels", "label_source", "origin", "unit"]
+_MEASURED = ["duration_s", "phase_offset_deg", "sync_fault", *QUANTITIES]
+
+type Cells = dict[Any, Any]  # a row of a table, by column
+
+
+@dataclass(frozen=True)
+class RecordingView:
+    about: Cells
+    verdict: str
+    sources: list[str]
+    owners: list[str]  # those that the model can tell apart, then `none`; empty if it cannot
+    probability: dict[str, float]
+    plots: list[Cells]  # the largest scale first
+    similar: list[Cells]
+
+
+def view_recordings(
+    folder: Folder, snapshot: Snapshot, assessment: Assessment, library: Library, rows: list[int]
+) -> dict[int, RecordingView]:
+    basis, columns, words = assessment.basis, assessment.evidence.columns, assessment.evidence.words
+    trusted = {row for row in rows if basis.applies(columns["simulated"][row])}
+    probability = _probabilities(snapshot, basis, sorted(trusted))
+    similar = library.most_like(rows)
+    examples = {example for found in similar.values() for example, _ in found}
+    everything = sorted({*rows, *examples})
+    about = RECORDINGS.read(snapshot, [*_ABOUT, *_MEASURED], everything).to_dict("index")
+    plots: dict[int, list[Cells]] = {row: [] for row in everything}
+    patterns = telling_patterns(snapshot, everything, basis.model, list(probability))
+    for pattern in patterns.reset_index().to_dict("records"):
+        row = pattern["recording"]
+        plots[row].insert(0, _plot(folder, snapshot, pattern, about[row]))
+
+    views = {}
+    for row in rows:
+        sources = sorted(sources_in(words.text[columns["labels"][row]]))
+        apart = [s for s in basis.classes if s in sources and basis.separates and row in trusted]
+        likes = [
+            about[example] | plots[example][0] | {"likeness": likeness}
+            for example, likeness in similar[row]
+        ]
+        verdict, owners = VERDICTS[columns["verdict"][row]], [*apart, NO_PD] if apart else []
+        chances = probability.get(row, {})
+        views[row] = RecordingView(about[row], verdict, sources, owners, chances, plots[row], likes)
+    _colour_by_source(folder, snapshot, basis, views)
+    return views
+
+
+def _probabilities(
+    snapshot: Snapshot, basis: Basis, rows: list[int]
+) -> dict[int, dict[str, float]]:
+    if not rows:
+        return {}
+    table = read_diagnoses(snapshot, basis.model, rows)[[f"p_{name}" for name in basis.classes]]
+    return {row: dict(zip(basis.classes, own, strict=True)) for row, *own in table.itertuples()}
+
+
+def _cells(snapshot: Snapshot, pattern: Cells) -> NDArray[np.uint32]:
+    return coarsened(IMAGES["counts"].read(snapshot, np.array([pattern["pattern"]]))[0])
+
+
+def _plot(folder: Folder, snapshot: Snapshot, pattern: Cells, about: Cells) -> Cells:
+    """The pattern's columns, with the names of the files that show it."""
+    cells, axes = _cells(snapshot, pattern), (pattern["charge_scale"], about["unit"])
+    decades = count_decades(cells)
+    content = (
+        about["hash"],
+        about["phase_offset_deg"],
+        pattern["window"],
+        pattern["pattern"],
+        axes,
+    )
+    layers = {
+        "by_count": (".png", content, partial(pictures.by_count, cells)),
+        "frame": (".svg", axes, partial(pictures.frame, *axes)),
+        "colour_bar": (".svg", decades, partial(pictures.colour_bar, decades)),
+    }
+    return (pattern | {"by_source": None}) | {
+        layer: folder.plot(folder.plot_name(suffix, layer, made_from), draw)
+        for layer, (suffix, made_from, draw) in layers.items()
+    }
+
+
+def _colour_by_source(
+    folder: Folder, snapshot: Snapshot, basis: Basis, views: Mapping[int, RecordingView]
+) -> None:
+    """The model is loaded only for a picture that the folder lacks."""
+    lacking = {}
+    for row, view in views.items():
+        for plot in view.plots if view.owners else ():
+            plot["by_source"] = folder.plot_name(".png", plot["by_count"], basis.model, view.owners)
+            if not folder.has(plot["by_source"]):
+                lacking[row] = join_labels(view.owners[:-1])
+    if not lacking:
+        return
+    for row, _, windows in separate_many(snapshot, basis.model, pandas.Series(lacking)):
+        colours = [colour(owner, basis.classes) for owner in views[row].owners]
+        for plot in views[row].plots:
+            folder.plot(plot["by_source"], partial(_by_owner, snapshot, plot, windows, colours))
+
+
+def _by_owner(
+    snapshot: Snapshot, plot: Cells, windows: Sequence[NDArray[np.float32]], colours: list[str]
+) -> bytes:
+    shares = on_linear_axis(windows[plot["window"]], plot["log_base"], plot["charge_scale"])
+    return pictures.by_owner(_cells(snapshot, plot), shares, colours)
