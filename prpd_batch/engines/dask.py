@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _CONNECT_S, _NO_WORKER_S = 10, 60
+ROUND_S = 10.0  # work is committed this often, which bounds what a kill loses
 
 type Task = Delayed
 
@@ -52,6 +53,29 @@ class Pool:
             return _gather(self._client, tasks)
         return list(compute(*tasks, scheduler="threads", num_workers=self._threads))
 
+    def rounds[B, R](
+        self,
+        batches: Sequence[B],
+        work: Callable[[Sequence[B]], Iterable[R]],
+        per_worker: int,
+        is_full: Callable[[list[R]], bool] = lambda _: False,
+    ) -> Iterator[list[R]]:
+        """Give `work` the batches, so many for each worker at a time, and yield its results.
+
+        They come in rounds to be committed, which end after ROUND_S or once `is_full`.
+        """
+        start = 0
+        while start < len(batches):
+            done: list[R] = []
+            deadline = time.monotonic() + ROUND_S
+            while start < len(batches):
+                step = batches[start : start + self.width * per_worker]
+                start += len(step)
+                done += work(step)
+                if time.monotonic() >= deadline or is_full(done):
+                    break
+            yield done
+
 
 @contextmanager
 def open_pool(
@@ -63,13 +87,11 @@ def open_pool(
     if not workers and not scheduler:
         yield Pool(threads)
         return
-    from unittest.mock import patch
-
     from distributed import Client, LocalCluster
 
     with ExitStack() as stack:
         # Dask sets OMP_NUM_THREADS=1 in this process too, which would slow any training after it.
-        stack.enter_context(patch.dict(os.environ))
+        stack.callback(_restore_environment, dict(os.environ))
         cluster = scheduler or stack.enter_context(
             LocalCluster(
                 n_workers=workers,
@@ -92,6 +114,12 @@ def open_pool(
         stack.enter_context(client.as_current())
         _check_workers(client)
         yield Pool(0, client)
+
+
+def _restore_environment(saved: dict[str, str]) -> None:
+    for name in os.environ.keys() - saved:
+        del os.environ[name]
+    os.environ.update(saved)
 
 
 def _version() -> str:
