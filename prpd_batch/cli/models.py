@@ -63,12 +63,23 @@ def promote(
         str | None, Option(metavar="NAME_OR_ID", help="The same, spelt as for score and export.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Compare, and change nothing.")] = False,
+    force: Annotated[bool, Option("--force", help="Promote it even if it is worse.")] = False,
+    workers: options.DaskWorkers = None,
+    scheduler: options.Scheduler = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a model the current one, showing both on the same held-out recordings."""
+    """Make a model the current one, unless it is clearly worse on held-out recordings."""
     from prpd_batch.jobs.promote import promote
 
     if candidate and model and candidate != model:
         raise typer.BadParameter("Name one model, not two.")
-    show(promote(candidate or model, dry_run=dry_run, store=store), as_json)
+    result = promote(
+        candidate or model,
+        dry_run=dry_run,
+        force=force,
+        store=store,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    show(result, as_json)

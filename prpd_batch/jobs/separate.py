@@ -8,20 +8,17 @@ from numpy.typing import NDArray
 from prpd_batch.catalog import store_location
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import Location
+from prpd_batch.model.card import load_card
 from prpd_batch.model.separation import separate_many
 from prpd_batch.pd.labels import NO_PD
 from prpd_batch.pd.shares import SourceQuantities, on_linear_axis
 from prpd_batch.pd.units import format_magnitude
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.lookup import find_recording
-from prpd_batch.store.models import read_card, resolve_model
-from prpd_batch.store.patterns import (
-    PATTERNS,
-    pattern_rows,
-)
+from prpd_batch.store.models import resolve_model
+from prpd_batch.store.patterns import PATTERNS, pattern_rows
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
-from prpd_batch.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -65,28 +62,23 @@ def separate(
 ) -> Separation:
     """Separate the recording in this row of the store, or at this path in its archive."""
     snapshot = Store(store_location(store)).read()
-    return separate_row(
-        snapshot, resolve_model(snapshot, model), find_recording(snapshot, recording)
-    )
-
-
-def separate_row(snapshot: Snapshot, model_id: str, recording: int) -> Separation:
-    labels = read_diagnoses(snapshot, model_id, [recording])["labels"]
-    about = RECORDINGS.read(snapshot, ["path", "unit"], [recording]).iloc[0]
+    model_id, row = resolve_model(snapshot, model), find_recording(snapshot, recording)
+    labels = read_diagnoses(snapshot, model_id, [row])["labels"]
+    about = RECORDINGS.read(snapshot, ["path", "unit"], [row]).iloc[0]
     if labels.empty:
         raise UsageError(
             f"{model_id} has not diagnosed {about['path']}. "
             f"Run `prpd-batch score --model {model_id}` first."
         )
     [(_, sources, windows)] = separate_many(snapshot, model_id, labels)
-    rows = pattern_rows(snapshot, [recording])
-    table = PATTERNS.read(snapshot, ["charge_scale", "log_base", "window"], rows)
+    names = ["charge_scale", "log_base", "window"]
+    table = PATTERNS.read(snapshot, names, pattern_rows(snapshot, [row]))
     patterns = [
-        PatternShares(int(row), float(scale), int(log_base), windows[window])
-        for row, scale, log_base, window in table.itertuples()
+        PatternShares(int(pattern), float(scale), int(log_base), windows[window])
+        for pattern, scale, log_base, window in table.itertuples()
     ]
-    simulated = read_card(snapshot, model_id)["simulated"]
+    simulated = load_card(snapshot, model_id).simulated
     owners = [*(part.source for part in sources), NO_PD]
     return Separation(
-        recording, about["path"], about["unit"], model_id, simulated, owners, sources, patterns
+        row, about["path"], about["unit"], model_id, simulated, owners, sources, patterns
     )

@@ -71,10 +71,6 @@ class Data:
     pool_patterns: int = POOL_PATTERNS
 
     @staticmethod
-    def of(training: Examples, validation: Examples) -> "Data":
-        return Data(LazyExamples.of(training), validation)
-
-    @staticmethod
     def read(
         training: LazyExamples, validation: LazyExamples, pool_patterns: int = POOL_PATTERNS
     ) -> "Data":

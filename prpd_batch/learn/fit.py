@@ -15,7 +15,7 @@ import torch.distributed as dist
 from prpd_batch.learn.examples import Data, Examples
 from prpd_batch.learn.fitting import Fitting
 from prpd_batch.learn.hardware import best_device, device_name, repeatable
-from prpd_batch.learn.kinds import model_type
+from prpd_batch.learn.kinds import build_model, model_type
 from prpd_batch.learn.plan import Advance, Checkpoint, Fitted, Listener, Plan
 from prpd_batch.learn.protocol import Pool, Recipe
 
@@ -57,7 +57,7 @@ def fit(
     recipe = recipe_for(plan, len(data.training))
     with repeatable(context.device):
         _seed(plan.seed)
-        model = model_type(plan.kind)(plan.classes).to(context.device)
+        model = build_model(plan.kind, plan.classes, plan.design).to(context.device)
         networks = model.networks()
         saved: dict[str, Any] = {"curves": []}
         if checkpoint is not None:

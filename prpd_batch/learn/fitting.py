@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from prpd_batch.errors import PrpdError
 from prpd_batch.learn.hardware import autocast
@@ -55,7 +56,7 @@ class Fitting:
             if self.recipe.averaging:
                 # The average forgets quickly at first, or a short run would keep its random start.
                 decay = min(self.recipe.averaging, step / (step + 10))
-                torch._foreach_lerp_(averages, latest, 1 - decay)
+                get_ema_multi_avg_fn(decay)(averages, latest, None)
         self.training.append(_means(self.stepper.sums))
 
     def validate(self, pool: Pool) -> None:
@@ -90,7 +91,7 @@ class Fitting:
     def state(self) -> dict[str, Any]:
         """What a checkpoint needs besides the network's own weights."""
         return {
-            "optimiser": self.stepper.optimiser.state,
+            "optimiser": self.stepper.optimiser.state_dict()["state"],
             "average": self.kept.state_dict() if self.recipe.averaging else {},
             "best": self.best,
             "training": self.training,
@@ -98,7 +99,8 @@ class Fitting:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.stepper.optimiser.restore(state["optimiser"])
+        optimiser = self.stepper.optimiser
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state["optimiser"]})
         if self.recipe.averaging:
             self.kept.load_state_dict(state["average"])
         self.best = state["best"]

@@ -21,7 +21,7 @@ def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is done in hardware. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def autocast(device: torch.device) -> torch.autocast:
@@ -32,8 +32,7 @@ def autocast(device: torch.device) -> torch.autocast:
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T`. Scoring on a CPU goes to oneDNN, which on AMD's is twice as fast as MKL."""
     if torch.is_inference_mode_enabled() and x.is_cpu and torch.backends.mkldnn.is_available():
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-        return product
+        return torch.nn.functional.linear(x.to_mkldnn(), weight).to_dense()
     return x @ weight.T
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from prpd_batch.learn.kinds import Design
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -16,6 +18,7 @@ class Plan:
     seed: int = 0
     effort: float = 1.0  # scales the number of steps
     checkpoint_every_s: float = 30.0
+    design: Design | None = None  # by default the kind's own
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -84,9 +84,9 @@ class Model(nn.Module, ABC):
     `none` always has a column, even if no example has that label.
     """
 
-    def __init__(self, classes: Sequence[str]) -> None:
+    def __init__(self, classes: Sequence[str], design: Any) -> None:
         super().__init__()
-        self.classes = tuple(classes)
+        self.classes, self.design = tuple(classes), design
 
     @staticmethod
     @abstractmethod
@@ -107,5 +107,7 @@ class Model(nn.Module, ABC):
     def weights(self) -> Weights:
         return {name: value.cpu().contiguous().numpy() for name, value in self.state_dict().items()}
 
-    def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
+    def load(self, weights: Mapping[str, NDArray[Any]]) -> Self:
+        """Take these weights, to predict with."""
         self.load_state_dict({name: torch.from_numpy(np.array(w)) for name, w in weights.items()})
+        return self.eval().requires_grad_(False)

@@ -1,11 +1,12 @@
 """One optimiser step: plain, averaged over workers, or replayed as a CUDA graph."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.parallel import DistributedDataParallel
 
-from prpd_batch.learn.adamw import AdamW
 from prpd_batch.learn.hardware import autocast
 from prpd_batch.learn.protocol import Assessment, Batch, Network, Pool, Recipe
 
@@ -44,7 +45,17 @@ class Stepper:
         self.batch = max(recipe.batch // workers, _SMALLEST_BATCH)
         self.sums = torch.zeros(2 + 2 * len(network.columns), device=device)
         self._captures = device.type == "cuda" and workers == 1
-        self.optimiser = AdamW(network.parameters(), recipe.weight_decay)
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in network.parameters() if p.ndim > 1]},
+            {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimiser = torch.optim.AdamW(
+            groups,
+            lr=torch.zeros((), device=device),  # a tensor, so that a captured graph sees it change
+            weight_decay=recipe.weight_decay,
+            fused=True,
+            capturable=self._captures,
+        )
         self._forward: nn.Module = _Forward(network)
         if workers > 1:
             # Finding unused parameters also fixes the order in which gradients are summed, so
@@ -62,7 +73,9 @@ class Stepper:
 
     def start_statistics(self) -> None:
         """Set batch normalisation's running figures from a batch; 0 and 1 take long to fade."""
-        norms = [m for m in self.network.modules() if isinstance(m, nn.modules.batchnorm._NormBase)]
+        norms = [
+            m for m in self.network.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)
+        ]
         momenta = [norm.momentum for norm in norms]
         for norm in norms:
             norm.momentum = 1.0
@@ -74,7 +87,8 @@ class Stepper:
             norm.momentum = momentum
 
     def step(self, progress: float) -> None:
-        self.optimiser.rate.fill_(self.recipe.learning_rate * self.network.rate_factor(progress))
+        for group in self.optimiser.param_groups:
+            group["lr"].fill_(self.recipe.learning_rate * self.network.rate_factor(progress))
         if self._captures and self._graph is None and self._plain_steps == _STEPS_BEFORE_CAPTURE:
             self._graph = torch.cuda.CUDAGraph()
             # Other threads of the process may use the GPU meanwhile.

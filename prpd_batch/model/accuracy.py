@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 import pandas
 
+from prpd_batch.model.card import load_card
+from prpd_batch.model.setups import own_labels
 from prpd_batch.pd import metrics
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy, Coverage, ScaleScores, Subset
 from prpd_batch.pd.labels import NO_PD, sources_in
 from prpd_batch.pd.verdict import HEALTHY_STATUSES, STATUSES
 from prpd_batch.store.diagnoses import read_diagnoses, read_pattern_diagnoses
-from prpd_batch.store.models import read_card, read_split
+from prpd_batch.store.models import read_split, rows_in_split
 from prpd_batch.store.patterns import PATTERNS, pattern_rows
 from prpd_batch.store.recordings import RECORDINGS, read_recordings
 from prpd_batch.store.reports import write_reports
@@ -28,57 +30,63 @@ def record_accuracy(store: Store, model_ids: Iterable[str]) -> list[Accuracy]:
 
 
 def held_out(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
-    """The labelled recordings that the model was not fitted on, by row, with their `subset`."""
-    labels = read_recordings(snapshot, ["labels"])["labels"]
+    """The recordings with a label of their own that the model was not fitted on, with `subset`."""
     columns = ["hash", "labels", "group", "origin", "unit"]
-    labelled = RECORDINGS.read(snapshot, columns, labels.index[labels != ""])
+    labelled = RECORDINGS.read(snapshot, columns, own_labels(snapshot).index)
     split = read_split(snapshot, model_id)
-    trained = split[split["role"] == "train"]
-    # By content, so that a file which was moved or ingested again is still known.
-    fitted = labelled["hash"].isin(trained["hash"])
-    fitted_groups = {*trained["group"], *labelled["group"][fitted]}
+    # By content, so that a file which was moved, regrouped or ingested again is still known.
+    today = RECORDINGS.read(snapshot, ["hash", "group"], rows_in_split(snapshot, model_id))
+    members = pandas.concat([split, today.merge(split[["hash", "role"]], on="hash")])
+
+    def shares(column: str, role: str) -> "pandas.Series[bool]":
+        return labelled[column].isin(set(members[column][members["role"] == role]) - {""})
+
     subset = np.select(
-        [labelled["hash"].isin(split["hash"]), labelled["group"].isin(fitted_groups)],
-        ["validation", "fitted_group"],
+        [shares("hash", "validation"), shares("group", "train"), shares("group", "validation")],
+        ["validation", "fitted_group", "validation"],
         "test",
     )
-    return labelled.assign(subset=subset)[~fitted]
+    return labelled.assign(subset=subset)[~shares("hash", "train")]
+
+
+def judged(
+    snapshot: Snapshot, model_id: str, among: "pandas.Series[str] | None" = None
+) -> pandas.DataFrame:
+    """The held-out recordings that are scored, with their diagnoses: the model's set is `named`.
+
+    `among` narrows them to the rows in its index, and gives the subset that each counts in.
+    """
+    rows = held_out(snapshot, model_id)
+    if among is not None:
+        rows = rows.drop(columns="subset").join(among.rename("subset"), how="inner")
+    said = read_diagnoses(snapshot, model_id, rows.index).rename(columns={"labels": "named"})
+    return rows.join(said.assign(called_healthy=said["status"].isin(HEALTHY_STATUSES)), how="inner")
 
 
 def measure_accuracy(
     snapshot: Snapshot, model_id: str, among: "pandas.Series[str] | None" = None
 ) -> Accuracy:
-    """Accuracy on the held-out recordings that are scored.
-
-    `among` narrows them to the rows in its index, and gives the subset that each counts in.
-    """
-    card = read_card(snapshot, model_id)
-    diagnoses = read_diagnoses(snapshot, model_id)
-    judged = held_out(snapshot, model_id).join(
-        diagnoses.rename(columns={"labels": "named"}), how="inner"
-    )
-    if among is not None:
-        judged = judged.assign(subset=among.reindex(judged.index))
-
+    """Accuracy on the recordings that `judged` gives."""
+    card, rows = load_card(snapshot, model_id), judged(snapshot, model_id, among)
     # A source that the model never learnt is a class that it always misses.
-    sources = {name for text in judged["labels"].unique() for name in sources_in(text)}
-    classes = [*sorted(sources.union(card["classes"]) - {NO_PD}), NO_PD]
-    recordings = read_recordings(snapshot, ["labels", "origin"])
-    statuses = diagnoses["status"].value_counts()
+    sources = {name for text in rows["labels"].unique() for name in sources_in(text)}
+    classes = [*sorted(sources.union(card.classes) - {NO_PD}), NO_PD]
+    recordings = read_recordings(snapshot, ["origin"])
+    statuses = read_diagnoses(snapshot, model_id)["status"].value_counts()
     return Accuracy(
         model=model_id,
-        fitted_on="simulated" if card["simulated"] else "measured",
+        fitted_on="simulated" if card.simulated else "measured",
         coverage=Coverage(
             recordings=len(recordings),
-            labelled=int((recordings["labels"] != "").sum()),
-            scored=len(diagnoses),
+            labelled=len(own_labels(snapshot)),
+            scored=int(statuses.sum()),
             by_status={status: int(statuses.get(status, 0)) for status in STATUSES},
             origin=_origin(recordings),
         ),
         subsets={
             name: _subset(snapshot, model_id, members, classes)
             for name in SUBSETS
-            if len(members := judged[judged["subset"] == name])
+            if len(members := rows[rows["subset"] == name])
         },
     )
 
@@ -92,16 +100,14 @@ def _subset(
 ) -> Subset:
     truth = metrics.as_sets(members["labels"].tolist(), classes)
     named = metrics.as_sets(members["named"].tolist(), classes)
-    named[:, -1] = members["status"].isin(HEALTHY_STATUSES)
+    named[:, -1] = members["called_healthy"]
     probability = members.reindex(columns=[f"p_{name}" for name in classes], fill_value=0.0)
     return Subset(
         recordings=len(members),
         groups=members["group"].nunique(),
         origin=_origin(members),
         metrics=metrics.evaluate(truth, named, classes),
-        defects_called_no_pd=metrics.share(
-            (members["status"] == "no_pd").to_numpy()[~truth[:, -1]]
-        ),
+        defects_called_no_pd=metrics.share(named[~truth[:, -1], -1]),
         calibration=metrics.calibration(truth, probability.to_numpy()),
         by_scale=_by_scale(snapshot, model_id, members, classes),
     )
@@ -115,7 +121,7 @@ def _by_scale(
     patterns = patterns.join(members[["labels", "unit"]], on="recording")
     truth = metrics.as_sets(patterns["labels"].tolist(), classes)
     named = np.zeros_like(truth)
-    known = [classes.index(name) for name in read_card(snapshot, model_id)["classes"]]
+    known = [classes.index(name) for name in load_card(snapshot, model_id).classes]
     named[:, known] = read_pattern_diagnoses(snapshot, model_id, rows)[1]
     # A pattern has no status, so a healthy one is right if no source is named in it.
     exact, mixed = metrics.is_exact(truth[:, :-1], named[:, :-1]), metrics.is_mixture(truth)

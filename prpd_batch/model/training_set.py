@@ -64,14 +64,14 @@ def choose_training_set(snapshot: Snapshot) -> TrainingSet:
     )
     group = pandas.factorize(patterns["group"])[0].astype(np.int64)
 
-    def shelf(role: str) -> LazyExamples:
+    def examples(role: str) -> LazyExamples:
         chosen = (patterns["role"] == role).to_numpy()
         rows = patterns.index.to_numpy(np.int64)[chosen]
         return LazyExamples(partial(read_inputs, snapshot), rows, label[chosen], group[chosen])
 
     content = patterns.drop(columns="recording").to_csv(index=False, lineterminator="\n")
     digest = xxhash.xxh3_64_hexdigest(content.encode())
-    chosen = TrainingSet(split, members, shelf("train"), shelf("validation"), digest)
+    chosen = TrainingSet(split, members, examples("train"), examples("validation"), digest)
     _warn(chosen)
     return chosen
 

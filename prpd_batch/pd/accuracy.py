@@ -7,7 +7,7 @@ from prpd_batch.pd.metrics import Calibration, Metrics, Share
 # The labelled recordings that a model was not fitted on, the most telling first.
 SUBSETS = {
     "test": "never seen in training",
-    "validation": "used to stop training and to calibrate, so optimistic",
+    "validation": "from groups used to stop training and to calibrate, so optimistic",
     "fitted_group": "not fitted on, but from a group that was, so optimistic",
 }
 
@@ -30,7 +30,7 @@ class Subset:
     groups: int
     origin: str  # measured, simulated, or both
     metrics: Metrics
-    defects_called_no_pd: Share
+    defects_called_no_pd: Share  # or interference, which is healthy too
     calibration: Calibration
     by_scale: list[ScaleScores]
 
@@ -40,7 +40,7 @@ class Coverage:
     """Counts of recordings, which need no labels."""
 
     recordings: int
-    labelled: int
+    labelled: int  # with a label of their own
     scored: int
     by_status: dict[str, int]
     origin: str

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from prpd_batch.pd.inputs import CHARGE_BINS, LOG_PHASE_BINS, LOG_ROWS, PHASE_BINS, ROWS_PER_OCTAVE
 
 MAGNITUDE_QUANTILE = 0.95
-# A thousandth of a dense source's pulses would outnumber a sparse neighbour's own.
-_LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,9 @@ class SourceQuantities:
     average_current: float
 
 
-def without_traces(shares: NDArray[np.float32]) -> NDArray[np.float32]:
-    """(owners, 160, 64) shares, with the slight ones given to the cell's other owners."""
-    kept = shares * (shares >= np.minimum(_LEAST_SHARE, shares.max(axis=0)))
+def without_traces(shares: NDArray[np.float32], least: float) -> NDArray[np.float32]:
+    """(owners, 160, 64) shares, with those under `least` given to the cell's other owners."""
+    kept = shares * (shares >= np.minimum(least, shares.max(axis=0)))
     return np.asarray(kept / kept.sum(axis=0))
 
 

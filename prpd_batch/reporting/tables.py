@@ -62,7 +62,7 @@ def _sections(accuracies: Sequence[Accuracy], *, detailed: bool) -> Iterator[str
     )
     if not any(accuracy.subsets for accuracy in accuracies):
         yield (
-            "No accuracy can be given: no scored recording has a label and was kept out of "
+            "No accuracy can be given: no scored recording has its own label and was kept out of "
             "training.\nAdd labels in the manifest's labels column, or with `prpd-batch label`."
         )
         return
@@ -131,7 +131,7 @@ def _headline(subset: Subset) -> Column:
             }
     return cells | {
         "PCR / PCP": f"{metrics.pcr:.3f} / {metrics.pcp:.3f}",
-        "Defects called no_pd": format_share(subset.defects_called_no_pd),
+        "Defects called healthy": format_share(subset.defects_called_no_pd),
         "Expected calibration error": f"{subset.calibration.expected_error:.3f}",
     }
 

@@ -2,18 +2,23 @@
 
 import os
 import shutil
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from prpd_batch.locations import is_local, replacing
 from prpd_batch.store.repository import Store
 
+_FOLDER = "checkpoints"
 
-def _folder(store: Store) -> Path:
-    return Path(store.location, "checkpoints")
+
+def _file(store: Store, model_id: str) -> Path:
+    """In a folder of its own, with any draft that a killed run left."""
+    return Path(store.location, _FOLDER, model_id, "state")
 
 
 def read_checkpoint(store: Store, model_id: str) -> bytes | None:
-    file = _folder(store) / model_id
+    file = _file(store, model_id)
     return file.read_bytes() if is_local(store.location) and file.exists() else None
 
 
@@ -21,12 +26,16 @@ def write_checkpoint(store: Store, model_id: str, state: bytes) -> None:
     """Replace the model's checkpoint whole. A store on S3 keeps none."""
     if not is_local(store.location):
         return
-    with replacing(_folder(store) / model_id) as draft, draft.open("wb") as file:
+    with replacing(_file(store, model_id)) as draft, draft.open("wb") as file:
         file.write(state)
         file.flush()
         os.fsync(file.fileno())
 
 
-def clear_checkpoints(store: Store) -> None:
+def delete_checkpoints(store: Store, model_ids: Iterable[str]) -> None:
+    """Only these: another run may still need its own."""
     if is_local(store.location):
-        shutil.rmtree(_folder(store), ignore_errors=True)
+        for model_id in model_ids:
+            shutil.rmtree(_file(store, model_id).parent, ignore_errors=True)
+        with suppress(OSError):
+            Path(store.location, _FOLDER).rmdir()

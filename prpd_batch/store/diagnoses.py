@@ -24,6 +24,7 @@ def diagnosis_tables(model_id: str, classes: Sequence[str]) -> tuple[TableSchema
         "status": Column(("", *STATUSES), "verdict; empty until scored"),
         "reason": Column(TEXT, "why it has that status"),
         "scored": Column(TIME, "when it was scored"),
+        "conditions": Column("int64", "digest of the rules and settings that it was judged under"),
     }
     by_pattern = {
         "pattern_probability": Column("float32", "that the pattern holds it", across=across),
@@ -51,6 +52,12 @@ def scored_rows(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:
     status, stored = table.array(snapshot, "status"), rows_in_state(snapshot, "stored")
     stored = stored[stored < len(status)]
     return stored[np.flatnonzero(status[stored])]
+
+
+def read_conditions(snapshot: Snapshot, model_id: str, recordings: ArrayLike) -> NDArray[np.int64]:
+    """0 for a recording with no diagnosis, or with one that is older than this column."""
+    known = diagnosis_tables(model_id, [])[0].array(snapshot, "conditions")
+    return np.asarray(np.append(known, 0)[np.minimum(recordings, len(known))], np.int64)
 
 
 def read_diagnoses(

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.errors import UsageError
+from prpd_batch.store.recordings import RECORDINGS, rows_in_state
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import TEXT, Column, TableSchema
-
-type Card = dict[str, Any]
 
 
 def _split_table(model_id: str) -> TableSchema:
@@ -26,13 +26,13 @@ def _split_table(model_id: str) -> TableSchema:
 def save_model(
     snapshot: Snapshot,
     model_id: str,
-    card: Card,
+    card: Mapping[str, Any],
     weights: Mapping[str, NDArray[Any]],
     split: pandas.DataFrame,
 ) -> None:
     """`model_id` is `<kind>-<digest>`. The card gains `id` and `created`."""
     created = datetime.now(UTC).isoformat()
-    snapshot.put(f"models/{model_id}", {}, card | {"id": model_id, "created": created})
+    snapshot.put(f"models/{model_id}", {}, {**card, "id": model_id, "created": created})
     variables = {
         name: (tuple(f"{name}_{axis}" for axis in range(values.ndim)), values)
         for name, values in weights.items()
@@ -41,7 +41,8 @@ def save_model(
     _split_table(model_id).append(snapshot, split[["hash", "group", "role"]])
 
 
-def read_card(snapshot: Snapshot, model_id: str) -> Card:
+def read_card(snapshot: Snapshot, model_id: str) -> dict[str, Any]:
+    """As it is stored. `model.card.load_card` gives it typed."""
     return snapshot.attrs(f"models/{model_id}")
 
 
@@ -52,6 +53,14 @@ def read_weights(snapshot: Snapshot, model_id: str) -> dict[str, NDArray[Any]]:
 def read_split(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
     """`hash`, `group` and `role` of each recording that the model was fitted or validated on."""
     return _split_table(model_id).read(snapshot)
+
+
+def rows_in_split(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:
+    """The recordings with the content of one in the split: copies and replaced rows too."""
+    hashes = _split_table(model_id).array(snapshot, "hash").tolist()
+    keys = np.array([int(text[:16], 16) for text in hashes], np.uint64)
+    rows = rows_in_state(snapshot, "stored", "copy", "superseded")
+    return rows[np.isin(RECORDINGS.array(snapshot, "hash_key")[rows], keys)]
 
 
 def model_ids(snapshot: Snapshot) -> list[str]:

@@ -1,7 +1,6 @@
 """The `patterns` group: counts, the small model inputs, and where each pattern came from."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -63,12 +62,13 @@ IMAGES = {
 }
 
 
-def require_same_preprocessing(snapshot: Snapshot, card: Mapping[str, Any] | None = None) -> None:
+def require_same_preprocessing(
+    snapshot: Snapshot, used: str = PREPROCESSING, model: str = ""
+) -> None:
     """Refuse a model, or by default this program, whose images are not made as the store's are."""
     stored = snapshot.attrs("")["preprocessing"]
-    used = card["preprocessing"] if card else PREPROCESSING
     if used != stored:
-        who, remedy = (card["id"], "Train again") if card else ("This program", "Use a new store")
+        who, remedy = (model, "Train again") if model else ("This program", "Use a new store")
         raise PrpdError(
             f"{who} has the preprocessing {used!r}, but the store has {stored!r}. {remedy}."
         )

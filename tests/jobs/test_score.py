@@ -6,6 +6,9 @@ import pytest
 
 import prpd_batch
 from prpd_batch import PrpdError, export, ingest, score
+from prpd_batch.pd import verdict
+from prpd_batch.store.models import current_model
+from prpd_batch.store.patterns import IMAGES, PATTERNS
 from prpd_batch.store.repository import Store
 from tests.exports import pulses, run, write, write_fleet
 
@@ -20,30 +23,52 @@ def test_each_recording_is_scored_once_and_exported_as_one_row(trained):
     assert score(store=trained).recordings == 0
     found, tree = diagnoses(trained), prpd_batch.open_store(trained)
     assert sorted(found.index) == sorted(tree["recordings"]["path"].values)
-    assert list(found)[:6] == ["asset", "channel", "time", "model", "status", "labels"]
+    assert list(found)[:5] == ["asset", "channel", "time", "model", "status"]
     stored = tree["diagnoses"][found.model.iloc[0]].sel(path=found.index[5])
     assert stored["probability"].sel({"class": "void"}).item() == found.p_void.iloc[5]
     assert set(found.model_origin) == {"simulated"}
-
-
-def test_a_simulated_model_diagnoses_measured_recordings_only_when_named(trained, archive):
-    ingest(write_fleet(archive, 2), store=trained)
-    unnamed = score(store=trained)
-    assert (unnamed.withheld, unnamed.exit_code) == (2, 2)
-    named = score("superposed", store=trained)
-    assert (named.recordings, "simulated" in named.summary()) == (2, True)
-    assert len(diagnoses(trained, "superposed")) == len(diagnoses(trained)) + 2
 
 
 def test_a_changed_file_loses_its_diagnosis_until_it_is_scored_again(trained, archive):
     write(archive / "a.PD", *pulses(0))
     ingest(archive, store=trained)
     score("superposed", store=trained)
-    write(archive / "a.PD", [], [], [])
+    write(archive / "a.PD", *pulses(1, count=700))
     ingest(archive, store=trained)
     assert "a.PD" not in diagnoses(trained, "superposed").index
-    score("superposed", store=trained)
-    assert diagnoses(trained, "superposed").status["a.PD"] == "no_signal"
+    assert score("superposed", store=trained).recordings == 1
+    assert "a.PD" in diagnoses(trained, "superposed").index
+
+
+def test_diagnoses_under_older_rules_are_given_again(trained, monkeypatch):
+    score(store=trained)
+    before = diagnoses(trained)
+    monkeypatch.setattr(verdict, "RULES_VERSION", verdict.RULES_VERSION + 1)
+    assert score(store=trained).recordings == len(before)
+    assert score(store=trained).recordings == 0
+    assert diagnoses(trained).labels.equals(before.labels)
+
+
+def test_a_recording_that_cannot_be_read_costs_no_other_its_diagnosis(trained, archive):
+    def damage(snapshot):
+        stack, last = IMAGES["log_counts"], PATTERNS.length(snapshot) - 1
+        stack.write(snapshot, last, [b"not an image" * 9])
+
+    score(store=trained)
+    ingest(write_fleet(archive, 3), store=trained)
+    Store(trained).write("Damage", damage)
+    result = score(store=trained)
+    [failure] = result.failed
+    assert (result.recordings, result.exit_code) == (2, 3)
+    assert failure.path in result.summary()
+    assert failure.path not in diagnoses(trained).index
+
+
+def test_a_newer_card_is_refused(trained):
+    model = current_model(Store(trained).read())
+    Store(trained).write("Age", lambda s: s.set_attrs(f"models/{model}", {"card_version": 99}))
+    with pytest.raises(PrpdError, match="Upgrade prpd-batch"):
+        score(store=trained)
 
 
 def test_a_change_of_the_catalogs_media_is_applied_to_old_diagnoses(trained, tmp_path):

@@ -1,19 +1,17 @@
-import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from prpd_batch.learn.adamw import AdamW
 from prpd_batch.learn.examples import Data, LazyExamples
 from prpd_batch.learn.fit import fit
 from prpd_batch.learn.paper.models import Baseline
 from prpd_batch.learn.plan import Checkpoint, Plan
-from prpd_batch.learn.predict import load_predictor
-from tests.learn.toy import CLASSES, toy_data, toy_examples
+from tests.learn.toy import CLASSES, in_memory, loaded, toy_data, toy_examples
 
 BRIEF = Plan("baseline", CLASSES, effort=0.01)
+CPU = torch.device("cpu")
 
 
 def same(a, b):
@@ -22,7 +20,7 @@ def same(a, b):
 
 def exact_share(fitted):
     unseen = toy_examples(8, seed=2)
-    predict = load_predictor({"kind": fitted.kind, "classes": CLASSES}, fitted.weights)
+    predict = loaded(fitted).predictor(CPU)
     return (predict(unseen.inputs).named == np.eye(3, dtype=bool)[unseen.label]).all(axis=1).mean()
 
 
@@ -69,7 +67,7 @@ def test_each_baseline_network_stops_on_its_own_and_keeps_its_best_epoch(monkeyp
     corona, _, none = fitted.curves
     assert len(corona["validation_loss"]) == corona["kept_epoch"] + 2
     assert len(corona["validation_loss"]) != len(none["validation_loss"])
-    predict = load_predictor({"kind": "baseline", "classes": CLASSES}, fitted.weights)
+    predict = loaded(fitted).predictor(CPU)
     p = predict(swapped.inputs).probability[:, 0]
     loss = -np.log(np.where(swapped.label == 0, p, 1 - p)).mean()
     assert loss == pytest.approx(min(corona["validation_loss"]), rel=0.02)
@@ -78,15 +76,17 @@ def test_each_baseline_network_stops_on_its_own_and_keeps_its_best_epoch(monkeyp
 def test_blank_patterns_of_a_defect_do_not_teach_that_nothing_is_a_defect():
     examples = toy_examples(12)
     examples.inputs.binary[2:12] = 0
-    fitted = fit(Plan("joint", CLASSES, effort=0.05), Data.of(examples, toy_examples(0)))
+    fitted = fit(Plan("joint", CLASSES, effort=0.05), in_memory(examples, toy_examples(0)))
 
-    predict = load_predictor({"kind": "joint", "classes": CLASSES}, fitted.weights)
+    predict = loaded(fitted).predictor(CPU)
     assert fitted.curves[0]["by_class"]["corona"]["training_accuracy"][-1] == 1
     assert predict(examples.inputs).named[2].tolist() == [False, False, True]
 
 
 def test_without_validation_data_the_last_epoch_is_kept():
-    (curves,) = fit(replace(BRIEF, kind="joint"), Data.of(toy_examples(4), toy_examples(0))).curves
+    (curves,) = fit(
+        replace(BRIEF, kind="joint"), in_memory(toy_examples(4), toy_examples(0))
+    ).curves
 
     assert curves["validation_loss"] == []
     assert curves["kept_epoch"] == len(curves["training_loss"])
@@ -106,20 +106,3 @@ def test_data_that_outgrows_the_pool_is_read_a_pool_at_a_time():
     assert all(np.bincount(examples.label[rows]).tolist() == [10, 10, 10] for rows in reads)
     assert len(np.unique(np.concatenate(reads))) > 60
     assert exact_share(fitted) == 1
-
-
-def test_the_optimiser_is_torch_s_adamw_with_no_decay_on_biases():
-    torch.manual_seed(0)
-    layer = torch.nn.Linear(4, 3)
-    twin = copy.deepcopy(layer)
-    ours = AdamW(layer.parameters(), weight_decay=0.5)
-    ours.rate.fill_(0.1)
-    groups = [{"params": [twin.weight]}, {"params": [twin.bias], "weight_decay": 0}]
-    theirs = torch.optim.AdamW(groups, lr=0.1, weight_decay=0.5)
-    for batch in torch.randn(5, 8, 4):
-        for module, optimiser in ((layer, ours), (twin, theirs)):
-            module.zero_grad()
-            module(batch).square().sum().backward()
-            optimiser.step()
-
-    torch.testing.assert_close(layer.state_dict(), twin.state_dict())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from prpd_batch.learn.kinds import PaperDesign
 from prpd_batch.learn.paper import patches, sparse
 from prpd_batch.learn.paper.layers import ConvolutionalStage, Heads
 from prpd_batch.learn.paper.models import Baseline, Joint
@@ -12,11 +13,11 @@ from tests.learn.toy import CLASSES, toy_examples
 
 @pytest.mark.parametrize(("model", "parameters"), [(Joint, 20_234_037), (Baseline, 20_307_273)])
 def test_six_sources_give_the_parameter_count_of_table_2(model, parameters):
-    assert sum(p.numel() for p in model("abcdefg").parameters()) == parameters
+    assert sum(p.numel() for p in model("abcdefg", PaperDesign()).parameters()) == parameters
 
 
 def test_heads_share_no_parameter():
-    heads = Heads(3)
+    heads = Heads(3, PaperDesign())
     features = torch.randn(8, 22500)
     used = []
     for head in range(3):
@@ -36,7 +37,7 @@ def test_fast_stages_equal_the_plain_layers(features, density, training):
     torch.manual_seed(0)
     images = (torch.rand(5, 100, 100) < density).to(torch.uint8)
     images[0], images[1, 0], images[2, :, -1] = 0, 1, 1
-    plain = ConvolutionalStage().train(training)
+    plain = ConvolutionalStage(PaperDesign()).train(training)
     for parameter in plain.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     fast = copy.deepcopy(plain)
@@ -61,7 +62,7 @@ def test_fast_stages_equal_the_plain_layers(features, density, training):
 
 @pytest.mark.parametrize("kind", [Joint, Baseline])
 def test_scoring_equals_the_plain_layers_for_any_number_of_patterns(kind):
-    model, inputs = kind(CLASSES).eval(), toy_examples(44).inputs
+    model, inputs = kind(CLASSES, PaperDesign()).eval(), toy_examples(44).inputs
     predict = model.predictor(torch.device("cpu"))
     images = torch.tensor(inputs.binary[::11])
     with torch.no_grad():

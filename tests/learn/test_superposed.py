@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from prpd_batch.learn.examples import Data, Examples
+from prpd_batch.learn.examples import Examples
 from prpd_batch.learn.fit import WorkerContext, fit
+from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.learn.plan import Plan
-from prpd_batch.learn.predict import load_model
 from prpd_batch.learn.superposed.canvas import to_canvas, to_log_rows
 from prpd_batch.learn.superposed.overlay import Variation, overlay
 from prpd_batch.learn.superposed.parts import split_into_parts
 from prpd_batch.learn.superposed.sets import Sets
 from prpd_batch.pd.inputs import Inputs
+from tests.learn.toy import in_memory, loaded
 
 CLASSES = ("bar", "spot", "none")
 CPU = torch.device("cpu")
@@ -52,9 +53,9 @@ def examples(labels, seed=0):
 
 
 def fitted(training, validation, effort):
-    data = Data.of(examples(training), examples(validation, seed=1))
-    weights = fit(Plan("superposed", CLASSES, effort=effort), data, seat=WorkerContext(CPU)).weights
-    return load_model({"kind": "superposed", "classes": CLASSES}, weights)
+    data = in_memory(examples(training), examples(validation, seed=1))
+    plan = Plan("superposed", CLASSES, effort=effort)
+    return loaded(fit(plan, data, context=WorkerContext(CPU)), CLASSES)
 
 
 @pytest.fixture(scope="module")
@@ -137,5 +138,6 @@ def test_an_overlay_is_labelled_with_the_sources_that_own_its_pulses(samples):
 
 def test_no_source_is_named_only_when_that_is_likelier_than_all_else():
     probability = torch.tensor([[0.4, 0.35, 0.25, 0.0], [0.6, 0.1, 0.1, 0.2]])
-    assert Sets(2).decode(probability).tolist() == [[True, False, False], [False, False, True]]
-    np.testing.assert_allclose(Sets(2).marginals(probability)[1], [0.3, 0.3, 0.6], atol=1e-6)
+    sets = Sets(2, SuperposedDesign())
+    assert sets.decode(probability).tolist() == [[True, False, False], [False, False, True]]
+    np.testing.assert_allclose(sets.marginals(probability)[1], [0.3, 0.3, 0.6], atol=1e-6)

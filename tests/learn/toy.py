@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from prpd_batch.learn.examples import Data, Examples
+from prpd_batch.learn.examples import Data, Examples, LazyExamples
+from prpd_batch.learn.kinds import build_model
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, Inputs
 
 CLASSES = ("corona", "void", "none")
@@ -25,5 +26,13 @@ def toy_examples(per_class, seed=0, classes=CLASSES):
     return Examples(inputs, label, np.arange(n))
 
 
+def in_memory(training, validation):
+    return Data(LazyExamples.of(training), validation)
+
+
+def loaded(fitted, classes=CLASSES):
+    return build_model(fitted.kind, classes).load(fitted.weights)
+
+
 def toy_data():
-    return Data.of(toy_examples(12), toy_examples(4, seed=1))
+    return in_memory(toy_examples(12), toy_examples(4, seed=1))

@@ -9,21 +9,25 @@ from prpd_batch.store.models import model_ids, read_card, read_weights
 from prpd_batch.store.repository import Store
 from tests.exports import pulses, write
 
-PHASE_SHIFTS = {"corona": 0.0, "void": 0.4}
+PHASE_SHIFTS = {"corona": 0.0, "void": 0.25}
 SPLITS = {"bay1": "train", "bay2": "train", "bay3": "train", "bay4": "test"}
+
+
+def write_source(path, source, seed, shift=0.0):
+    magnitude, seconds, phase = pulses(seed, count=300)
+    write(path, magnitude, seconds, (phase + PHASE_SHIFTS[source] + shift) % 1)
 
 
 def labelled_store(root, splits=SPLITS, seed_of_test=0):
     """Two recordings of each source in each bay, ingested into `root / "store"`."""
     rows = [["path", "labels", "split"]]
     for b, (bay, split) in enumerate(splits.items()):
-        for s, (source, shift) in enumerate(PHASE_SHIFTS.items()):
+        for s, source in enumerate(PHASE_SHIFTS):
             for n in range(2):
                 seed = [b, s, n, seed_of_test if split == "test" else 0]
-                magnitude, seconds, phase = pulses(seed, count=300)
                 path = f"{bay}/{source}{n}-20260101_12h00m00s000ms.PD"
                 if seed_of_test or not (root / "archive" / path).exists():
-                    write(root / "archive" / path, magnitude, seconds, (phase + shift) % 1)
+                    write_source(root / "archive" / path, source, seed)
                 rows.append([path, source, split])
     with (root / "archive" / "manifest.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)

@@ -24,8 +24,8 @@ input()
 """
 _TRAIN = """
 from prpd_batch import cli
-from prpd_batch.jobs import train
-train.CHECKPOINT_EVERY_S = 0
+from prpd_batch.model import training
+training.CHECKPOINT_EVERY_S = 0
 {prelude}
 cli.main()
 """

@@ -8,6 +8,8 @@ import pytest
 
 import prpd_batch
 from prpd_batch.errors import UsageError
+from prpd_batch.store.checkpoints import write_checkpoint
+from prpd_batch.store.repository import Store
 from tests.exports import run, write_fleet
 from tests.training.labelled import SPLITS, assert_same_models, cards, labelled_store
 
@@ -16,14 +18,15 @@ BRIEF = 0.001
 # Dies as joint's first checkpoint is written, by which time superposed is committed.
 KILLED = f"""
 import os, sys
-from prpd_batch.jobs import train
-write, train.CHECKPOINT_EVERY_S = train.checkpoints.write_checkpoint, 0
+import prpd_batch
+from prpd_batch.model import training
+write, training.CHECKPOINT_EVERY_S = training.checkpoints.write_checkpoint, 0
 def write_and_die(store, model_id, state):
     write(store, model_id, state)
     if model_id.startswith("joint"):
         os.kill(os.getpid(), 9)
-train.checkpoints.write_checkpoint = write_and_die
-train.train(["joint", "superposed"], effort={BRIEF}, store=sys.argv[1])
+training.checkpoints.write_checkpoint = write_and_die
+prpd_batch.train(["joint", "superposed"], effort={BRIEF}, store=sys.argv[1])
 """
 
 
@@ -51,6 +54,7 @@ def test_every_kind_is_fitted_and_judged_and_the_best_becomes_current(clean):
 def test_a_killed_run_is_finished_by_the_next_as_if_nothing_happened(clean, tmp_path, caplog):
     store = labelled_store(tmp_path)
     assert run_process([sys.executable, "-c", KILLED, store]).returncode == -signal.SIGKILL
+    write_checkpoint(Store(store), "joint-of-another-run", b"state")
 
     caplog.set_level("INFO", "prpd_batch")
     result = prpd_batch.train(["joint", "superposed"], effort=BRIEF, store=store)
@@ -58,7 +62,7 @@ def test_a_killed_run_is_finished_by_the_next_as_if_nothing_happened(clean, tmp_
     assert result.reused == [result.current] == [clean[1].current]
     assert "from its checkpoint" in caplog.text
     assert_same_models(store, clean[0])
-    assert not (store / "checkpoints").exists()
+    assert [path.name for path in store.glob("checkpoints/*")] == ["joint-of-another-run"]
 
 
 def test_test_recordings_have_no_effect_on_a_model(clean, tmp_path):
@@ -108,7 +112,7 @@ def test_a_later_model_becomes_current_only_by_promote(clean, tmp_path):
 
     assert not prpd_batch.promote(dry_run=True, store=store).promoted
     assert prpd_batch.score(store=store).model == first
-    shown = json.loads(run("promote", "--store", store, "--json").stdout)
+    shown = json.loads(run("promote", "--force", "--store", store, "--json").stdout)
 
     assert [accuracy["model"] for accuracy in shown["accuracy"]] == [first, second]
     assert prpd_batch.score(store=store).model == second
@@ -121,7 +125,7 @@ def test_promote_compares_on_what_neither_model_was_fitted_on(tmp_path):
     labelled_store(tmp_path, SPLITS | {"bay3": "test", "bay5": "test"})
     prpd_batch.train("joint", effort=BRIEF, store=store)  # on bay1 or bay2, validated on the other
 
-    result = prpd_batch.promote("joint", store=store)
+    result = prpd_batch.promote("joint", force=True, store=store)
 
     assert result.compared_recordings == 12
     for accuracy in result.accuracy:

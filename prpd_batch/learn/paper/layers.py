@@ -5,12 +5,9 @@ from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, relu
 
 from prpd_batch.learn.hardware import linear
+from prpd_batch.learn.kinds import PaperDesign
 from prpd_batch.pd.inputs import BINARY_SIZE
 
-FILTERS = 36
-FEATURES = (BINARY_SIZE // 4) ** 2 * FILTERS
-_WIDE, _NARROW = 128, 64
-_EPSILON = 1e-3  # Keras's default: Table 2 is a Keras summary
 # An epoch can be ten steps. Running statistics that lag by as many would spoil its validation.
 _MOMENTUM = 0.3
 
@@ -18,13 +15,14 @@ _MOMENTUM = 0.3
 class ConvolutionalStage(nn.Module):
     """(n, 100, 100) binary images to (n, 22500) features."""
 
-    def __init__(self) -> None:
+    def __init__(self, design: PaperDesign) -> None:
         super().__init__()
-        self.norm0 = nn.BatchNorm2d(1, _EPSILON, _MOMENTUM)
-        self.conv1 = nn.Conv2d(1, FILTERS, 3, padding=1)
-        self.norm1 = nn.BatchNorm2d(FILTERS, _EPSILON, _MOMENTUM)
-        self.conv2 = nn.Conv2d(FILTERS, FILTERS, 3, padding=1)
-        self.norm2 = nn.BatchNorm2d(FILTERS, _EPSILON, _MOMENTUM)
+        self.filters = filters = design.filters
+        self.norm0 = nn.BatchNorm2d(1, design.epsilon, _MOMENTUM)
+        self.conv1 = nn.Conv2d(1, filters, 3, padding=1)
+        self.norm1 = nn.BatchNorm2d(filters, design.epsilon, _MOMENTUM)
+        self.conv2 = nn.Conv2d(filters, filters, 3, padding=1)
+        self.norm2 = nn.BatchNorm2d(filters, design.epsilon, _MOMENTUM)
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.norm0(images[:, None].float())
@@ -36,13 +34,14 @@ class ConvolutionalStage(nn.Module):
 class Heads(nn.Module):
     """Dense parts that share no parameter, computed side by side: features to (n, heads) logits."""
 
-    def __init__(self, heads: int) -> None:
+    def __init__(self, heads: int, design: PaperDesign) -> None:
         super().__init__()
-        self.dense1 = nn.Linear(FEATURES, heads * _WIDE)
-        self.norm3 = nn.BatchNorm1d(heads * _WIDE, _EPSILON, _MOMENTUM)
-        self.dense2 = _DenseEach(heads, _WIDE, _NARROW)
-        self.norm4 = nn.BatchNorm1d(heads * _NARROW, _EPSILON, _MOMENTUM)
-        self.dense3 = _DenseEach(heads, _NARROW, 1)
+        wide, narrow = design.dense
+        self.dense1 = nn.Linear((BINARY_SIZE // 4) ** 2 * design.filters, heads * wide)
+        self.norm3 = nn.BatchNorm1d(heads * wide, design.epsilon, _MOMENTUM)
+        self.dense2 = _DenseEach(heads, wide, narrow)
+        self.norm4 = nn.BatchNorm1d(heads * narrow, design.epsilon, _MOMENTUM)
+        self.dense3 = _DenseEach(heads, narrow, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         x = relu(self.norm3(linear(features, self.dense1.weight) + self.dense1.bias))

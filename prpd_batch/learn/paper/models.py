@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from prpd_batch.learn.examples import Examples
+from prpd_batch.learn.kinds import PaperDesign
 from prpd_batch.learn.paper import patches, sparse
 from prpd_batch.learn.paper.layers import ConvolutionalStage, Heads
 from prpd_batch.learn.protocol import Assessment, Batch, Model, Network, Pool, Predictor, Recipe
@@ -22,11 +23,11 @@ _SCORING_BATCH = {"cpu": 128, "cuda": 2048}
 class Classifier(Network):
     """One convolutional stage, and a head for each of `columns`."""
 
-    def __init__(self, columns: Sequence[int]) -> None:
+    def __init__(self, columns: Sequence[int], design: PaperDesign) -> None:
         super().__init__()
         self.columns = tuple(columns)
-        self.stage = ConvolutionalStage()
-        self.heads = Heads(len(columns))
+        self.stage = ConvolutionalStage(design)
+        self.heads = Heads(len(columns), design)
 
     def blank(self, inputs: Inputs) -> NDArray[np.bool_]:
         return np.asarray(~inputs.binary.any(axis=(1, 2)))
@@ -59,9 +60,13 @@ class Classifier(Network):
 
 
 class _PaperModel(Model):
-    def __init__(self, classes: Sequence[str], shares: Sequence[Sequence[int]]) -> None:
-        super().__init__(classes)
-        self.classifiers = nn.ModuleList(Classifier(columns) for columns in shares)
+    design: PaperDesign
+
+    def __init__(
+        self, classes: Sequence[str], design: PaperDesign, shares: Sequence[Sequence[int]]
+    ) -> None:
+        super().__init__(classes, design)
+        self.classifiers = nn.ModuleList(Classifier(columns, design) for columns in shares)
 
     @staticmethod
     def recipe(patterns: int) -> Recipe:
@@ -82,7 +87,8 @@ class _PaperModel(Model):
                 layout = sparse.lay_out(torch.tensor(inputs.binary[rows], device=device))
                 logits = [net.heads(sparse.features(net.stage, layout)) for net in self.networks()]
                 probability[rows] = torch.cat(logits, dim=1).sigmoid().cpu().numpy()
-            return Prediction(probability, probability > 0.5, np.zeros(len(inputs), np.bool_))
+            named = probability > self.design.threshold
+            return Prediction(probability, named, np.zeros(len(inputs), np.bool_))
 
         return predict
 
@@ -90,12 +96,12 @@ class _PaperModel(Model):
 class Joint(_PaperModel):
     """One convolutional stage under K + 1 heads."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        super().__init__(classes, [range(len(classes))])
+    def __init__(self, classes: Sequence[str], design: PaperDesign) -> None:
+        super().__init__(classes, design, [range(len(classes))])
 
 
 class Baseline(_PaperModel):
     """K + 1 independent networks, each fitted and stopped on its own."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        super().__init__(classes, [[column] for column in range(len(classes))])
+    def __init__(self, classes: Sequence[str], design: PaperDesign) -> None:
+        super().__init__(classes, design, [[column] for column in range(len(classes))])

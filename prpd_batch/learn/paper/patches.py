@@ -9,10 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import batch_norm, conv2d, max_pool2d, pad
 
 from prpd_batch.learn.hardware import linear
-from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
-
-# Tensor cores take channels eight at a time, so `features` carries this many that stay zero.
-_SPARE = -FILTERS % 8
+from prpd_batch.learn.paper.layers import ConvolutionalStage
 
 
 def features(stage: ConvolutionalStage, images: Tensor) -> Tensor:
@@ -21,14 +18,16 @@ def features(stage: ConvolutionalStage, images: Tensor) -> Tensor:
     patches = pixels.unfold(1, 4, 2).unfold(2, 4, 2).permute(0, 1, 2, 4, 5, 3).flatten(3)
     device = images.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-    first = pad(first_kernel(stage, count_pixels(images)), (0, 0, 0, 0, 0, 0, 0, _SPARE))
-    second = pad(stage.conv2.weight, (0, 0, 0, 0, 0, _SPARE, 0, _SPARE))
+    # Tensor cores take channels eight at a time, so this many are carried that stay zero.
+    spare = -stage.filters % 8
+    first = pad(first_kernel(stage, count_pixels(images)), (0, 0, 0, 0, 0, 0, 0, spare))
+    second = pad(stage.conv2.weight, (0, 0, 0, 0, 0, spare, 0, spare))
 
     x = convolve_and_pool(first, patches.to(dtype)).permute(0, 3, 1, 2)
     x = _add_bias_and_normalise(stage.conv1, stage.norm1, x).relu_()
     x = max_pool2d(conv2d(x, second, padding=1), 2)
     x = _add_bias_and_normalise(stage.conv2, stage.norm2, x).relu_()
-    return x[:, :FILTERS].permute(0, 2, 3, 1).flatten(1)
+    return x[:, : stage.filters].permute(0, 2, 3, 1).flatten(1)
 
 
 def count_pixels(images: Tensor) -> Tensor:
@@ -82,11 +81,12 @@ def _add_bias_and_normalise(conv: nn.Conv2d, norm: nn.BatchNorm2d, x: Tensor) ->
     assert norm.running_mean is not None
     assert norm.running_var is not None
     assert norm.momentum is not None
-    bias = conv.bias.detach()
-    mean, variance = pad(torch.stack([norm.running_mean - bias, norm.running_var]), (0, _SPARE))
-    scale, shift = pad(torch.stack([norm.weight, norm.bias]), (0, _SPARE))
+    bias, filters = conv.bias.detach(), conv.out_channels
+    spare = x.shape[1] - filters
+    mean, variance = pad(torch.stack([norm.running_mean - bias, norm.running_var]), (0, spare))
+    scale, shift = pad(torch.stack([norm.weight, norm.bias]), (0, spare))
     x = batch_norm(x, mean, variance, scale, shift, norm.training, norm.momentum, norm.eps)
     if norm.training:
-        norm.running_mean.copy_(mean[:FILTERS] + bias)
-        norm.running_var.copy_(variance[:FILTERS])
+        norm.running_mean.copy_(mean[:filters] + bias)
+        norm.running_var.copy_(variance[:filters])
     return x

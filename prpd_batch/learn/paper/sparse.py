@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, relu
 
-from prpd_batch.learn.paper.layers import FILTERS, ConvolutionalStage
+from prpd_batch.learn.paper.layers import ConvolutionalStage
 from prpd_batch.learn.paper.patches import convolve_and_pool, count_pixels, first_kernel, normalise
 
 _BITS = 16
@@ -98,5 +98,5 @@ def _rounded(rows: Tensor) -> Tensor:
 def _rows(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]` with its last two axes joined."""
     if table.requires_grad:  # slower forwards, but many times faster backwards
-        return table.gather(0, index.reshape(-1, 1).expand(-1, FILTERS)).view(len(index), -1)
+        return table.gather(0, index.reshape(-1, 1).expand(-1, table.shape[1])).view(len(index), -1)
     return table.index_select(0, index.flatten()).view(len(index), -1)

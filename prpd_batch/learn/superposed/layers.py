@@ -8,11 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, max_pool2d, pixel_shuffle, relu
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.learn.superposed.canvas import OCTAVE
-from prpd_batch.learn.superposed.sets import MOST_SOURCES
-
-_FINE, MIDDLE, _COARSE = 32, 48, 96  # channels, at a half, a quarter and an eighth of the size
-_WIDE = 2 * _COARSE
 
 
 class Features(NamedTuple):
@@ -47,39 +44,42 @@ class Wrapped(nn.Module):
 
 
 class Layers(nn.Module):
-    def __init__(self, sources: int) -> None:
+    def __init__(self, sources: int, design: SuperposedDesign) -> None:
         super().__init__()
-        self.stem = Wrapped(2, _FINE, kernel=4, stride=2)
-        self.to_middle = Wrapped(_FINE, MIDDLE, stride=2)
+        fine, middle, coarse = design.channels
+        wide, self.reads_magnitude = 2 * coarse, design.reads_magnitude
+        self.stem = Wrapped(2, fine, kernel=4, stride=2)
+        self.to_middle = Wrapped(fine, middle, stride=2)
         # Its running mean learns what magnitudes are usual, in whatever unit.
         self.usual_magnitude = nn.BatchNorm2d(1, affine=False, momentum=0.01)
-        self.position = nn.Linear(3, MIDDLE)
-        self.middle = Wrapped(MIDDLE, MIDDLE)
-        self.to_coarse = Wrapped(MIDDLE, _COARSE, stride=2)
-        self.half_cycles = Wrapped(2 * _COARSE, _COARSE, kernel=1)
-        self.coarse = Wrapped(_COARSE, _COARSE)
-        self.in_context = Wrapped(_COARSE, _COARSE)
-        self.context = nn.Linear(_COARSE, _COARSE)
-        self.widen = Wrapped(_COARSE, _WIDE, kernel=1)
-        self.evidence = nn.Linear(2 * _WIDE, sources + MOST_SOURCES + 1)
-        self.narrow = nn.Conv2d(_WIDE, MIDDLE, 1)
-        self.owner = nn.Conv2d(MIDDLE, 4 * (sources + 1), 1)
+        self.position = nn.Linear(3, middle)
+        self.middle = Wrapped(middle, middle)
+        self.to_coarse = Wrapped(middle, coarse, stride=2)
+        self.half_cycles = Wrapped(2 * coarse, coarse, kernel=1)
+        self.coarse = Wrapped(coarse, coarse)
+        self.in_context = Wrapped(coarse, coarse)
+        self.context = nn.Linear(coarse, coarse)
+        self.widen = Wrapped(coarse, wide, kernel=1)
+        self.evidence = nn.Linear(2 * wide, sources + design.most_sources + 1)
+        self.narrow = nn.Conv2d(wide, middle, 1)
+        self.owner = nn.Conv2d(middle, 4 * (sources + 1), 1)
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, counts: Tensor, floor: Tensor) -> Features:
-        occupied = counts.clamp(max=1)
-        x = torch.stack([occupied, (counts + 1).log() / 3], dim=3).permute(0, 3, 1, 2)
+    def middle_features(self, counts: Tensor, floor: Tensor) -> Tensor:
+        x = torch.stack([counts.clamp(max=1), (counts + 1).log() / 3], dim=3).permute(0, 3, 1, 2)
         x = self.to_middle(relu(self.stem(x)))
         x = relu(x + self._position(x, floor))
-        middle = relu(x + self.middle(x))
+        return relu(x + self.middle(x))
 
+    def forward(self, counts: Tensor, floor: Tensor) -> Features:
+        middle = self.middle_features(counts, floor)
         x = relu(self.to_coarse(middle))
         places = x.permute(0, 2, 3, 1)
         paired = torch.cat([places, places.roll(x.shape[3] // 2, dims=2)], dim=3)
         x = relu(x + self.half_cycles(paired.permute(0, 3, 1, 2)))
         x = relu(x + self.coarse(x))
         # Only places with pulses are pooled, so empty rows above a pattern change next to nothing.
-        mask = max_pool2d(occupied[:, None], 8).to(x.dtype)
+        mask = max_pool2d(counts[:, None], 8).clamp(max=1).to(x.dtype)
         x = x + self.context((x * mask).amax(dim=(2, 3)))[:, :, None, None]
         x = relu(x + self.in_context(x))
         coarse = relu(self.widen(x))
@@ -96,6 +96,7 @@ class Layers(nn.Module):
     def _position(self, x: Tensor, floor: Tensor) -> Tensor:
         """Magnitude, and phase within the half cycle, of places that are each an octave high."""
         n, _, rows, columns = x.shape
+        floor = floor if self.reads_magnitude else torch.zeros_like(floor)
         octaves = floor[:, None] / OCTAVE + torch.arange(rows, device=x.device)
         magnitude = self.usual_magnitude(octaves[:, None, :, None])[:, 0].clamp(-3, 3)
         phase = torch.arange(columns, device=x.device) * (2 * math.tau / columns)

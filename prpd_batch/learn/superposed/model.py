@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from prpd_batch.learn.examples import Examples
+from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.learn.protocol import Model, Predictor, Recipe
 from prpd_batch.learn.superposed.canvas import ROWS, SHORT_ROWS, to_canvas, to_log_rows
 from prpd_batch.learn.superposed.layers import Layers, Wrapped
 from prpd_batch.learn.superposed.network import OverlayNetwork
-from prpd_batch.learn.superposed.novelty import Memory, looks
-from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays, Variation, thin
+from prpd_batch.learn.superposed.novelty import Memory, class_embeddings, pool_features
+from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays, thin
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.prediction import Prediction
 from prpd_batch.pd.verdict import window_starts
@@ -26,14 +27,13 @@ _SHORTER = 0.25
 
 
 class Superposed(Model):
-    variation = Variation()
-    ownership_weight = 1.0
+    design: SuperposedDesign
     temperature: Tensor
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        super().__init__(classes)
-        self.network = OverlayNetwork(len(classes) - 1, self.variation, self.ownership_weight)
-        self.memory = Memory(len(classes))
+    def __init__(self, classes: Sequence[str], design: SuperposedDesign) -> None:
+        super().__init__(classes, design)
+        self.network = OverlayNetwork(len(classes) - 1, design)
+        self.memory = Memory(len(classes), design)
         self.register_buffer("temperature", torch.ones(1))
 
     @staticmethod
@@ -64,7 +64,7 @@ class Superposed(Model):
 
         pool = {name: values.to(device) for name, values in network.pool(validation).items()}
         batches = list(network.validation_batches(pool))
-        evidence, seen = self._examine(batches)
+        evidence, embeddings = self._examine(batches)
         present = torch.cat([batch.present for batch in batches])
 
         def surprise(temperature: float) -> float:
@@ -72,7 +72,7 @@ class Superposed(Model):
 
         self.temperature.fill_(min(_TEMPERATURES, key=surprise))
         named = sets.decode(sets.probability(evidence, self.temperature))
-        distance = self.memory.distance(seen, named)[: len(pool["label"])]
+        distance = self.memory.distance(embeddings, named)[: len(pool["label"])]
         self.memory.set_limit(distance[pool["label"] < network.sources])
 
     def predictor(self, device: torch.device) -> Predictor:
@@ -85,10 +85,10 @@ class Superposed(Model):
             named = np.empty(probability.shape, np.bool_)
             unfamiliar = np.empty(len(windows), np.bool_)
             for rows, counts, floor, _ in _batches(inputs, windows, device):
-                evidence, seen = _examine(layers, counts, floor)
+                evidence, embeddings = _examine(layers, counts, floor)
                 chance = sets.probability(evidence, self.temperature)
                 decoded = sets.decode(chance)
-                strange = self.memory.distance(seen, decoded) > self.memory.limit
+                strange = self.memory.distance(embeddings, decoded) > self.memory.limit
                 probability[rows] = sets.marginals(chance).cpu().numpy()
                 named[rows], unfamiliar[rows] = decoded.cpu().numpy(), strange.cpu().numpy()
             # The scales of a window share one logarithmic image, and so one answer.
@@ -106,13 +106,28 @@ class Superposed(Model):
         For each, (sources named + 1, 160, 64) shares that sum to 1. The last is the background's.
         """
         layers, shares = self._fused_layers(), {}
-        for rows, counts, floor, first_rows in _batches(inputs, patterns, self.temperature.device):
+        for rows, counts, floor, first_rows in _batches(inputs, patterns, self.device):
             logits = layers.ownership(layers(counts, floor))
             logits = interpolate(logits, scale_factor=OWNER_CELL, mode="bilinear").cpu()
             for row, own, first in zip(rows, logits, first_rows, strict=True):
                 owners = torch.from_numpy(np.append(named[row], True))
                 shares[row] = to_log_rows(own[owners].softmax(dim=0).numpy(), first)
         return [shares[row] for row in sorted(shares)]
+
+    @torch.inference_mode()
+    def embed(self, inputs: Inputs) -> NDArray[np.float32]:
+        """(n, 2 * middle channels): the shape and texture of each pattern as a whole."""
+        layers = self._fused_layers()
+        embeddings = np.empty((len(inputs), self.memory.known.shape[2]), np.float32)
+        for rows, counts, floor, _ in _batches(inputs, np.arange(len(inputs)), self.device):
+            middle = layers.middle_features(counts, floor)
+            whole = torch.ones_like(middle[:, :1])
+            embeddings[rows] = pool_features(middle, counts, whole)[:, 0].cpu().numpy()
+        return embeddings
+
+    @property
+    def device(self) -> torch.device:
+        return self.temperature.device
 
     def _examine(self, batches: list[Overlays]) -> tuple[Tensor, Tensor]:
         found = [_examine(self.network.layers, batch.counts, batch.floor) for batch in batches]
@@ -127,9 +142,9 @@ class Superposed(Model):
 
 
 def _examine(layers: Layers, counts: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
-    """The evidence for each source, and how each looks."""
+    """The evidence for each source, and its embedding."""
     features = layers(counts, floor)
-    return features.evidence, looks(features.middle, layers.ownership(features), counts)
+    return features.evidence, class_embeddings(features.middle, layers.ownership(features), counts)
 
 
 def _batches(

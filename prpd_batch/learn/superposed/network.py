@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, one_hot
 
 from prpd_batch.learn.examples import Examples
+from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.learn.protocol import Assessment, Batch, Network, Pool
 from prpd_batch.learn.superposed.layers import Layers
 from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays, Variation, overlay
@@ -16,7 +17,7 @@ from prpd_batch.learn.superposed.sets import Sets
 _DOUBT = 0.03
 _VALIDATION_BATCH, _VALIDATION_MIXTURES = 128, 256
 # Validation mixes recordings as they are, but for what differs between any two sessions.
-UNVARIED = Variation(
+_UNVARIED = Variation(
     sizes=(0.0, 0.0, 0.7, 0.3),
     p_same_class=0,
     p_other_noise=0,
@@ -37,25 +38,25 @@ UNVARIED = Variation(
 
 
 class OverlayNetwork(Network):
-    def __init__(self, sources: int, variation: Variation, ownership_weight: float) -> None:
+    def __init__(self, sources: int, design: SuperposedDesign) -> None:
         super().__init__()
         self.columns = range(sources + 1)
-        self.sources, self.variation, self.ownership_weight = sources, variation, ownership_weight
-        self.layers = Layers(sources)
-        self.sets = Sets(sources)
+        self.sources = sources
+        self.layers = Layers(sources, design)
+        self.sets = Sets(sources, design)
 
     def pool(self, examples: Examples) -> Pool:
         return split_into_parts(examples, self.sources)
 
     def draw(self, pool: Pool, size: int) -> Batch:
-        return overlay(pool, size, self.sources, self.variation)
+        return overlay(pool, size, self.sources, Variation())
 
     def validation_batches(self, pool: Pool) -> Iterator[Overlays]:
         """Every recording as it is, then mixtures of them."""
         yield from self.as_recorded(pool)
         if len(pool["classes"]) > 1:
             for _ in range(_VALIDATION_MIXTURES // _VALIDATION_BATCH):
-                yield overlay(pool, _VALIDATION_BATCH, self.sources, UNVARIED)
+                yield overlay(pool, _VALIDATION_BATCH, self.sources, _UNVARIED)
 
     def assess(self, batch: Batch) -> Assessment:
         counts, floor, present, owned = batch
@@ -64,7 +65,7 @@ class OverlayNetwork(Network):
         with torch.autocast(counts.device.type, enabled=False):
             scores = self.sets.scores(features.evidence)
             loss = self.sets.loss(scores, present, _DOUBT)
-            loss = loss + self.ownership_weight * _ownership_loss(ownership, owned)
+            loss = loss + _ownership_loss(ownership, owned)
             logits = self.sets.marginals(scores.detach().softmax(dim=1)).logit(eps=1e-6)
         healthy = present.sum(dim=1, keepdim=True) == 0
         return Assessment(loss, logits, torch.cat([present, healthy], dim=1))

@@ -1,4 +1,4 @@
-"""How unlike its training recordings a source looks.
+"""Embeddings of patterns, and how far a source's lies from those of its training recordings.
 
 The network's last layers keep only what tells the known classes apart, so an unknown defect
 looks ordinary there. Its middle layers still describe shape and texture.
@@ -8,45 +8,51 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, normalize
 
-from prpd_batch.learn.superposed.layers import MIDDLE
+from prpd_batch.learn.kinds import SuperposedDesign
 
-_REMEMBERED = 256  # looks of each class
 # Validation holds few groups, and a new day or asset often strays further than they do.
 _KNOWN_SHARE, _MARGIN = 0.97, 1.2
 _FEWEST_VALIDATED = 10
-# Noise differs from site to site, and clear activity is caught without any model.
-_NOISE_ALLOWANCE = 2.0
 
 
-def looks(middle: Tensor, ownership: Tensor, counts: Tensor) -> Tensor:
-    """(n, K + 1, 2 * MIDDLE) unit vectors: the features of the places that each class owns."""
-    share = avg_pool2d(ownership, 2).softmax(dim=1)
+def pool_features(middle: Tensor, counts: Tensor, share: Tensor) -> Tensor:
+    """(n, owners, 2 * channels): the features' mean and root mean square, weighted by log counts.
+
+    `share` (n, owners, rows, columns) is each owner's part in each place of `middle`.
+    """
     weight = share * (1 + share * avg_pool2d(counts[:, None], 4, divisor_override=1)).log()
     weight, features = normalize(weight.flatten(2), p=1, dim=2), middle.flatten(2).mT
-    return normalize(torch.cat([weight @ features, (weight @ features**2).sqrt()], dim=2), dim=2)
+    return torch.cat([weight @ features, (weight @ features**2).sqrt()], dim=2)
+
+
+def class_embeddings(middle: Tensor, ownership: Tensor, counts: Tensor) -> Tensor:
+    """(n, K + 1, 2 * channels) unit vectors, of the places that each class owns."""
+    return normalize(pool_features(middle, counts, avg_pool2d(ownership, 2).softmax(dim=1)), dim=2)
 
 
 class Memory(nn.Module):
-    """Looks of each class, and the distance from them beyond which a pattern is unfamiliar."""
+    """Embeddings of each class, and the distance from them beyond which one is unfamiliar."""
 
     known: Tensor
     limit: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, design: SuperposedDesign) -> None:
         super().__init__()
-        self.register_buffer("known", torch.zeros(classes, _REMEMBERED, 2 * MIDDLE))
+        self.design, width = design, 2 * design.channels[1]
+        self.register_buffer("known", torch.zeros(classes, design.remembered, width))
         self.register_buffer("limit", torch.ones(1))
 
-    def remember(self, looks: Tensor, label: Tensor) -> None:
+    def remember(self, embeddings: Tensor, label: Tensor) -> None:
         for k in label.unique().tolist():
-            own = looks[label == k, k]
-            self.known[k] = own[torch.linspace(0, len(own) - 1, _REMEMBERED).round().long()]
+            own = embeddings[label == k, k]
+            spread = torch.linspace(0, len(own) - 1, self.design.remembered)
+            self.known[k] = own[spread.round().long()]
 
-    def distance(self, looks: Tensor, named: Tensor) -> Tensor:
-        """(n,): the mean, over the (n, K + 1) classes named, to the nearest known look."""
-        nearest = 1 - (looks.transpose(0, 1) @ self.known.mT).amax(dim=2).T
+    def distance(self, embeddings: Tensor, named: Tensor) -> Tensor:
+        """(n,): the mean, over the (n, K + 1) classes named, to the nearest known embedding."""
+        nearest = 1 - (embeddings.transpose(0, 1) @ self.known.mT).amax(dim=2).T
         # With no healthy recording to compare with, noise is no stranger than any other.
-        nearest[:, -1] *= self.known[-1].any() / _NOISE_ALLOWANCE
+        nearest[:, -1] *= self.known[-1].any() / self.design.noise_allowance
         return (nearest * named).sum(dim=1) / named.sum(dim=1)
 
     def set_limit(self, distance: Tensor) -> None:

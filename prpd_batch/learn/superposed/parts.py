@@ -11,7 +11,7 @@ from prpd_batch.pd.verdict import window_starts
 
 type Images = NDArray[np.float32]
 
-_TICKETS = 4096
+_TABLE_ENTRIES = 4096
 _FEWEST_PULSES = 50
 # A source still shows when this many of its pulses, and this share of them, pass the threshold.
 _VISIBLE_PULSES, _VISIBLE_SHARE = 150, 0.15
@@ -42,10 +42,10 @@ def split_into_parts(examples: Examples, sources: int) -> Pool:
     _, like, alike = np.unique(group * (sources + 1) + label, False, True, True)
     weight = alike[like] ** -0.5
     classes = np.unique(label[used & ~healthy])
-    sampling_table = [_tickets(weight * used * (label == k)) for k in classes]
+    sampling_table = [_sampling_row(weight * used * (label == k)) for k in classes]
     floors = noise.any(axis=(1, 2)) & ~healthy
     noise_weight = healthy / max(healthy.sum(), 1) + 0.3 * floors / max(floors.sum(), 1)
-    sampling_table.append(len(windows) + _tickets(noise_weight))
+    sampling_table.append(len(windows) + _sampling_row(noise_weight))
 
     pool = {
         # An empty row at each end, for whatever a warp moves out of the image.
@@ -84,7 +84,9 @@ def _quantile_row(per_row: Images, share: float | Images) -> Images:
     return np.asarray(enough.argmax(axis=1), np.float32)
 
 
-def _tickets(weight: NDArray[np.floating]) -> NDArray[np.int64]:
+def _sampling_row(weight: NDArray[np.floating]) -> NDArray[np.int64]:
     """Indices, each as often as its weight says. Drawing one needs no search on the device."""
     ends = weight.cumsum()
-    return np.asarray(ends.searchsorted((np.arange(_TICKETS) + 0.5) / _TICKETS * ends[-1]))
+    return np.asarray(
+        ends.searchsorted((np.arange(_TABLE_ENTRIES) + 0.5) / _TABLE_ENTRIES * ends[-1])
+    )

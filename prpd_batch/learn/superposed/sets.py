@@ -6,10 +6,7 @@ from itertools import combinations
 import torch
 from torch import Tensor, nn
 
-MOST_SOURCES = 4
-_MOST_SETS = 20_000
-# A specimen unlike those in training is too readily explained as two that are like them.
-_EXTRA_SOURCE_COST = 1.0
+from prpd_batch.learn.kinds import SuperposedDesign
 
 
 class Sets(nn.Module):
@@ -20,12 +17,12 @@ class Sets(nn.Module):
 
     terms: Tensor  # (sets, K + 5): its members, then its size as one-hot
 
-    def __init__(self, sources: int) -> None:
+    def __init__(self, sources: int, design: SuperposedDesign) -> None:
         super().__init__()
-        self.sources = sources
-        sizes = [n for n in range(MOST_SOURCES + 1) if math.comb(sources, n) <= _MOST_SETS]
+        self.sources, self.design, most = sources, design, design.most_sources
+        sizes = [n for n in range(most + 1) if math.comb(sources, n) <= design.most_sets]
         sets = [members for n in sizes for members in combinations(range(sources), n)]
-        terms = torch.zeros(len(sets), sources + MOST_SOURCES + 1)
+        terms = torch.zeros(len(sets), sources + most + 1)
         for row, members in enumerate(sets):
             terms[row, [*members, sources + len(members)]] = 1
         self.register_buffer("terms", terms, persistent=False)
@@ -36,16 +33,18 @@ class Sets(nn.Module):
     def probability(self, evidence: Tensor, temperature: Tensor | float) -> Tensor:
         """(n, sets), for recordings that the network was not fitted on."""
         extra = (self.terms[:, : self.sources].sum(dim=1) - 1).clamp(min=0)
-        return ((self.scores(evidence) - _EXTRA_SOURCE_COST * extra) / temperature).softmax(dim=1)
+        scores = self.scores(evidence) - self.design.extra_source_cost * extra
+        return (scores / temperature).softmax(dim=1)
 
     def marginals(self, probability: Tensor) -> Tensor:
         """(n, K + 1): the chance of each source, and last of none, from that of each set."""
         return (probability @ self.terms[:, : self.sources + 1]).clamp(0, 1)
 
     def decode(self, probability: Tensor) -> Tensor:
-        """(n, K + 1): the likeliest set. It is `none` only if that beats all others together."""
+        """(n, K + 1): the likeliest set. It is `none` only above the design's probability."""
         likeliest = 1 + probability[:, 1:].argmax(dim=1)
-        return self.terms[likeliest * (probability[:, 0] <= 0.5), : self.sources + 1] > 0
+        likeliest *= probability[:, 0] <= self.design.none_above
+        return self.terms[likeliest, : self.sources + 1] > 0
 
     def loss(self, scores: Tensor, present: Tensor, doubt: float = 0.0) -> Tensor:
         """Cross-entropy. `doubt` goes to the sets one source away, since a source can be hidden."""
