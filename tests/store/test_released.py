@@ -1,0 +1,74 @@
+"""What a released version stored opens whole, and goes on working. See released/write.py."""
+
+import json
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import prpd_batch
+from prpd_batch.store.recordings import RECORDINGS
+from prpd_batch.store.repository import Store
+from prpd_batch.store.table import Column
+from tests.store.released.write import digests
+
+
+@pytest.fixture
+def expected(tmp_path):
+    """Unpack the site into the working directory, and give what its store showed."""
+    with tarfile.open(Path(__file__).parent / "released/format-1.tar.xz") as bundle:
+        bundle.extractall(tmp_path, filter="data")
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+def brief(alarms):
+    return sorted([alarm.id, alarm.asset, alarm.source] for alarm in alarms)
+
+
+def test_it_shows_the_same_content_and_alarms(expected):
+    assert digests("prpd-store").items() >= expected["digests"].items()
+    status = prpd_batch.status()
+    assert brief(status.acknowledged_alarms) == sorted(expected["acknowledged"])
+    assert all(alarm in brief(status.open_alarms) for alarm in expected["open"])
+    assert "repair in May" in prpd_batch.label(history=True).summary()
+    assert not prpd_batch.verify().problems
+
+
+def test_it_takes_new_recordings_and_its_models_score_them_as_they_did(expected):
+    moved = prpd_batch.ingest("archive")
+    assert (moved.added, prpd_batch.ingest("later").added) == (0, 3)
+    for model, answers in expected["later"].items():
+        prpd_batch.score(model)
+        scored = prpd_batch.open_store()["diagnoses"][model]
+        found = dict(zip(scored["path"].values, scored["probability"].values, strict=True))
+        for path, probability in answers.items():
+            np.testing.assert_allclose(found[path], probability, atol=1e-4)
+    assert [model.partition("-")[0] for model in expected["later"]] == [
+        "superposed",
+        "joint",
+        "baseline",
+    ]
+
+    prpd_batch.report("pages")
+    assert brief(prpd_batch.status().acknowledged_alarms) == sorted(expected["acknowledged"])
+    assert not prpd_batch.verify(sample=100).problems
+
+
+def test_its_labels_can_be_withdrawn_and_the_manifests_return(expected):
+    def labels():
+        table = prpd_batch.open_store()["recordings"].to_dataset().to_pandas()
+        return table.labels[table.asset == "cell-none-6"].tolist()
+
+    assert labels() == ["corona_air"]
+    prpd_batch.label("cell-none-6", withdraw=True)
+    assert labels() == ["none"]
+
+
+def test_a_column_can_be_added_to_its_tables(expected):
+    store = Store("prpd-store")
+    wider = replace(RECORDINGS, columns={**RECORDINGS.columns, "new": Column("float64", "new")})
+    assert wider.read(store.read())["new"].isna().all()
+    store.write("Widen", lambda snapshot: wider.write(snapshot, [1], {"new": [2.5]}))
+    assert wider.read(store.read())["new"].dropna().to_dict() == {1: 2.5}
