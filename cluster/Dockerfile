@@ -1,5 +1,5 @@
 # The build context is a folder that holds the wheel:
-#   uv build --wheel && docker build -f cluster/Dockerfile -t prpd-batch:0.1.0 dist
+#   uv build --wheel && docker build -f cluster/Dockerfile -t prpd-batch:0.2.0 dist
 # For GPUs add --build-arg TORCH_BACKEND=cu130, or whichever CUDA your driver supports.
 FROM python:3.12-slim
 ARG TORCH_BACKEND=cpu

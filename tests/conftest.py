@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 
@@ -18,6 +19,19 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# As the command does: torch's threads would otherwise spin, and slow a busy machine tenfold.
+os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+EXPECTED_SKIPS = ("needs a GPU", "the measured files are not here")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a test that could not run has failed, unless CI is known to lack what it needs."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not report.longrepr[2].endswith(EXPECTED_SKIPS):
+        report.outcome, report.longrepr = "failed", f"Unexpected in CI. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(autouse=True)

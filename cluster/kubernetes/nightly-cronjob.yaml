@@ -30,7 +30,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: prpd-batch
-              image: prpd-batch:0.1.0  # built from ../Dockerfile, under your registry's name
+              image: prpd-batch:0.2.0  # built from ../Dockerfile, under your registry's name
               command: [prpd-batch, run, nightly]
               workingDir: /site
               resources:

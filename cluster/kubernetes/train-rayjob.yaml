@@ -22,7 +22,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: ray-head
-              image: &image prpd-batch:0.1.0-cuda  # under your registry's name
+              image: &image prpd-batch:0.2.0-cuda  # under your registry's name
               resources:
                 limits: {cpu: "4", memory: 16Gi}
               securityContext: &unprivileged

@@ -24,8 +24,6 @@ SHARD_ROWS = 128
 _BLOCK_BYTES = 200_000  # stays in the cache: twice as fast as Blosc's own choice
 _ABSENT = 2**64 - 1
 
-blosc.use_threads = False
-
 
 @dataclass(frozen=True)
 class Images:

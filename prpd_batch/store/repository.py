@@ -1,10 +1,14 @@
 """Opening the store, and changing it in whole commits."""
 
+import atexit
 import os
 import socket
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -30,6 +34,7 @@ class Store:
     """A store at a path or an s3:// URL."""
 
     def __init__(self, location: str | os.PathLike[str], *, create: bool = False) -> None:
+        _prepare_icechunk()
         self.location = absolute(location)
         with self.explained():
             storage = _storage(self.location, create)
@@ -164,6 +169,22 @@ class Store:
 
     def _busy(self) -> StoreBusyError:
         return StoreBusyError(f"Another job is writing to {self.location}. Try again later.")
+
+
+@cache
+def _prepare_icechunk() -> None:
+    atexit.register(_wait_for_icechunk_threads)
+    if "ICECHUNK_LOG" not in os.environ:
+        # It warns that local commits can race, but `Store.locked` keeps them apart.
+        icechunk.set_logs_filter("error")
+
+
+def _wait_for_icechunk_threads() -> None:
+    """A native thread that is still handing a result to Python at shutdown crashes the process."""
+    for _ in range(200):
+        if sys._current_frames().keys() <= {thread.ident for thread in threading.enumerate()}:
+            return
+        time.sleep(0.005)
 
 
 def _storage(location: str, create: bool) -> icechunk.Storage | None:

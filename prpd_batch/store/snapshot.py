@@ -1,9 +1,5 @@
 """One consistent view of the store, to read or to change."""
 
-import atexit
-import sys
-import threading
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,15 +10,6 @@ from numpy.typing import NDArray
 from zarr.storage import StorePath
 
 type Variable = tuple[tuple[str, ...], NDArray[Any]]
-
-
-@atexit.register
-def _wait_for_icechunk_threads() -> None:
-    """A native thread that is still handing a result to Python at shutdown crashes the process."""
-    for _ in range(200):
-        if sys._current_frames().keys() <= {thread.ident for thread in threading.enumerate()}:
-            return
-        time.sleep(0.005)
 
 
 class Snapshot:
