@@ -7,16 +7,15 @@ from itertools import count
 
 import msgspec
 
-from prpd_batch.alarms.basis import Basis
-from prpd_batch.alarms.condition import Asset
-from prpd_batch.alarms.evidence import Evidence
+from prpd_batch.alarms.evidence import Basis, Evidence
 from prpd_batch.alarms.findings import find
-from prpd_batch.alarms.ledger import Alarm, reconcile
+from prpd_batch.alarms.ledger import by_risk, reconcile
 from prpd_batch.alarms.levels import Levels
+from prpd_batch.alarms.records import Alarm, Asset
 from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.survey import survey
 from prpd_batch.alarms.tables import ALARMS, CONDITIONS, alarm_rows, read_alarms, write_alarms
-from prpd_batch.alarms.wording import by_risk, caveats
+from prpd_batch.alarms.wording import caveats
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -41,7 +40,7 @@ class Assessment:
 
     def caveats(self) -> list[str]:
         basis = self.basis
-        return caveats(self.assets.values(), basis.model, basis.model_simulated, basis.withheld)
+        return caveats(self.assets.values(), basis.model, basis.model_simulated)
 
     def write(self, snapshot: Snapshot) -> None:
         self.evidence.write(snapshot)
@@ -81,20 +80,23 @@ def assess(
     earlier = read_alarms(snapshot, alarm_rows(snapshot, "open", "acknowledged"))
     findings = find(list(assets.values()), now, basis.settings)
     simulated = {asset.name for asset in assets.values() if asset.simulated}
-    rows, new_rows = list(earlier), count(ALARMS.length(snapshot))
-    alarms = {
-        next(new_rows) if position is None else rows[position]: alarm
-        for position, alarm in reconcile(
-            list(earlier.values()),
-            findings,
-            now,
-            basis.settings,
-            basis.model,
-            basis.model_simulated,
-            simulated,
-        )
-    }
+    standing, origin = list(earlier.values()), (basis.model, basis.model_simulated, simulated)
+    reconciled = reconcile(standing, findings, now, settings, *origin)
+    alarms = _by_row(snapshot, list(earlier), list(reconciled))
     return Assessment(now, evidence, levels, assets, alarms, earlier)
+
+
+def _by_row(
+    snapshot: Snapshot, rows: list[int], reconciled: list[tuple[int | None, Alarm]]
+) -> dict[int, Alarm]:
+    """An alarm that is raised again on the same evidence takes its closed row back."""
+    alarms = {rows[position]: alarm for position, alarm in reconciled if position is not None}
+    if raised := [alarm for position, alarm in reconciled if position is None]:
+        ids = ALARMS.read(snapshot, ["id"], alarm_rows(snapshot, "closed"))["id"]
+        closed, new_rows = dict(zip(ids, ids.index, strict=True)), count(ALARMS.length(snapshot))
+        for alarm in raised:
+            alarms[closed.pop(alarm.id) if alarm.id in closed else next(new_rows)] = alarm
+    return alarms
 
 
 def _unchanged_assets(snapshot: Snapshot, changed: Iterable[int]) -> dict[int, Asset]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.alarms.condition import Track
+from prpd_batch.alarms.records import Track
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS
 from prpd_batch.pd.likeness import Image
 
@@ -29,7 +29,7 @@ _ROW_BLUR = _blur(LOG_ROWS, 3)
 _UNTURNED, *_TURNS = (_blur(LOG_PHASE_BINS, 2, third / 3) for third in range(3))
 
 
-def is_echo(weak: Image, strong: Image) -> bool:
+def is_crosstalk(weak: Image, strong: Image) -> bool:
     """Whether all that `weak` has above its noise is the top of `strong`, a third of a cycle on."""
     own = weak.log_counts.astype(np.float64)
     own[: weak.floor_row] = 0
@@ -50,20 +50,20 @@ def is_echo(weak: Image, strong: Image) -> bool:
     return False
 
 
-def mark_echoes(
-    echoes: Sequence[Track], channel: str, origins: Sequence[Track], growth_factor: float
+def mark_crosstalk(
+    copies: Sequence[Track], channel: str, origins: Sequence[Track], growth_factor: float
 ) -> None:
-    """Tie the sources in a recording that is an echo to those in the `channel` that it copies.
+    """Tie the sources in a recording of cross-talk to those in the `channel` that it copies.
 
-    Out of phase, a source is often misnamed. But an echo cannot have more sources than its origin,
+    Out of phase, a source is often misnamed. But a copy cannot have more sources than its origin,
     nor outgrow it.
     """
-    by_name, named = {track.source: track for track in origins}, {t.source for t in echoes}
+    by_name, named = {track.source: track for track in origins}, {t.source for t in copies}
     spare = next((track for track in origins if track.source not in named), origins[0])
-    for echo in echoes:
-        origin = by_name.get(echo.source, spare if len(echoes) <= len(origins) else None)
-        if origin and _growth(echo) < growth_factor * _growth(origin):
-            echo.echo_of = (channel, origin.source)
+    for copy in copies:
+        origin = by_name.get(copy.source, spare if len(copies) <= len(origins) else None)
+        if origin and _growth(copy) < growth_factor * _growth(origin):
+            copy.crosstalk_of = (channel, origin.source)
 
 
 def _growth(track: Track) -> float:

@@ -1,33 +1,75 @@
 """A few numbers on each recording, kept up to date, from which any channel's history is quick."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas
+import xxhash
 from numpy.typing import NDArray
 
-from prpd_batch.alarms.basis import Basis
+from prpd_batch import __version__
 from prpd_batch.alarms.history import VERDICTS, History
-from prpd_batch.alarms.tables import EVIDENCE, WORDS
+from prpd_batch.alarms.records import TOO_LITTLE, UNCHECKED
+from prpd_batch.alarms.settings import AlarmSettings
+from prpd_batch.alarms.tables import EVIDENCE, STRINGS
+from prpd_batch.model.separation import can_separate
 from prpd_batch.pd.labels import NO_PD, sources_in
+from prpd_batch.pd.verdict import HEALTHY_STATUSES
 from prpd_batch.store.diagnoses import diagnosis_tables
 from prpd_batch.store.feedback import FEEDBACK
+from prpd_batch.store.models import current_model, read_card, resolve_model
 from prpd_batch.store.recordings import RECORDINGS, STATES
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import TableSchema
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _NOTED_AT_ONCE = 2**18
+_HEALTHY = [VERDICTS.index(status) for status in HEALTHY_STATUSES]
+_VERDICT_BY_REASON = {"unchecked_setup": UNCHECKED, "too_few_pulses": TOO_LITTLE}
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What alarms rest on: the site's settings, and a model."""
+
+    settings: AlarmSettings
+    model: str = ""  # empty if the store has none
+    classes: tuple[str, ...] = ()
+    model_simulated: bool = False
+    separates: bool = False
+    is_current: bool = True
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, settings: AlarmSettings, model: str | None) -> "Basis":
+        if model is None and current_model(snapshot) is None:
+            return cls(settings)
+        card = read_card(snapshot, resolve_model(snapshot, model))
+        is_current = card["id"] == resolve_model(snapshot, None)
+        return cls(
+            settings,
+            card["id"],
+            tuple(card["classes"]),
+            card["simulated"],
+            can_separate(card),
+            is_current,
+        )
+
+    @property
+    def digest(self) -> int:
+        return xxhash.xxh3_64_intdigest(msgspec.json.encode([self, __version__], order="sorted"))
 
 
 class StringTable:
     """Names by number. New ones are numbered as they come."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.text: list[str] = WORDS.read(snapshot)["text"].tolist()
+        self.text: list[str] = STRINGS.read(snapshot)["text"].tolist()
         self._stored = len(self.text)
         self._numbers = {text: number for number, text in enumerate(self.text)}
 
@@ -42,17 +84,18 @@ class StringTable:
         return np.array([self.number(text) for text in distinct], np.int32)[codes]
 
     def write(self, snapshot: Snapshot) -> None:
-        WORDS.append(snapshot, {"text": self.text[self._stored :]})
+        STRINGS.append(snapshot, {"text": self.text[self._stored :]})
 
 
 class Evidence:
     """The `evidence` table as it should be for a snapshot. Only changed rows are read afresh."""
 
     def __init__(self, snapshot: Snapshot, basis: Basis) -> None:
-        self.snapshot, self.basis, self.words = snapshot, basis, StringTable(snapshot)
+        self.snapshot, self.basis, self.strings = snapshot, basis, StringTable(snapshot)
         self._length = RECORDINGS.length(snapshot)
         self._diagnoses = diagnosis_tables(basis.model, basis.classes)[0]
         self._status = self._whole(self._diagnoses, "status")
+        self._feedback = FEEDBACK.read(snapshot, ["action", "recording"])
         self._stamp, before = self._stamps(), self._whole(EVIDENCE, "stamp")
         self._changed = np.flatnonzero(self._stamp != before)
         self.changed_assets: set[int] = set()
@@ -73,9 +116,17 @@ class Evidence:
         own = {name: self._whole(RECORDINGS, name) for name in ("time", "unit")}
         return noted | own | {"stamp": self._stamp}
 
+    def text(self, column: str, row: int | np.integer) -> str:
+        return self.strings.text[self.columns[column][row]]  # type: ignore[no-any-return]
+
+    def alike(self, rows: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether these recordings' quantities can be compared with the others'."""
+        unit, setup = self.columns["unit"], self.columns["setup"]
+        return np.asarray((unit[rows] == unit[others]) & (setup[rows] == setup[others]))
+
     def histories(self, assets: Iterable[int]) -> Iterator[tuple[int, list[History]]]:
         """The channels of each of these assets that has recordings."""
-        wanted = np.zeros(len(self.words.text), np.bool_)
+        wanted = np.zeros(len(self.strings.text), np.bool_)
         wanted[list(assets)] = True
         if not wanted.any():
             return
@@ -96,7 +147,7 @@ class Evidence:
             EVIDENCE.write(
                 snapshot, rows, values | {"verdict": np.array(VERDICTS)[values["verdict"]]}
             )
-        self.words.write(snapshot)
+        self.strings.write(snapshot)
 
     def _history(self, rows: NDArray[np.int64]) -> History:
         columns = self.columns
@@ -106,16 +157,42 @@ class Evidence:
         labels = columns["labels"][rows]
         named: dict[str, NDArray[np.bool_]] = {}
         for number in sorted(set(labels.tolist())):
-            for source in sources_in(self.words.text[number]):
+            for source in sources_in(self.strings.text[number]):
                 named[source] = (labels == number) | named.get(source, False)
         return History(
-            channel=self.words.text[columns["channel"][rows[0]]],
+            channel=self.text("channel", rows[0]),
+            setup=self.text("setup", rows[-1]),
+            repaired_ns=self._repairs.get(
+                (self.text("asset", rows[0]), self.text("channel", rows[0]))
+            ),
             unit=RECORDINGS.columns["unit"].dtype[columns["unit"][rows[-1]]],
             recordings=rows,
             time_ns=time_ns[order],
             named=dict(sorted(named.items())),
-            **{name: columns[name][rows] for name in ("verdict", "certain", "clipped")},
+            **{name: columns[name][rows] for name in ("dated", "verdict", "certain", "clipped")},
         )
+
+    @cached_property
+    def _repairs(self) -> dict[tuple[str, str], int]:
+        """By asset and channel, the latest. It follows the channel's recordings to a new name."""
+        rows = self._feedback.index[self._feedback["action"].isin(["repair", "unrepair"])]
+        if rows.empty:
+            return {}
+        entries = FEEDBACK.read(
+            self.snapshot, ["action", "asset", "channel", "hash", "repaired"], rows
+        )
+        keys = self._whole(RECORDINGS, "hash_key")
+        wanted = np.array([int(digest[:16], 16) for digest in entries["hash"]], np.uint64)
+        stored = {
+            int(keys[row]): row
+            for row in np.flatnonzero(np.isin(keys, wanted) & (self._stamp != 0))
+        }
+        times: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+        for action, asset, channel, digest, time in entries.itertuples(index=False):
+            if (row := stored.get(int(digest[:16], 16))) is not None:
+                asset, channel = self.text("asset", row), self.text("channel", row)
+            (set.add if action == "repair" else set.discard)(times[asset, channel], time.value)
+        return {place: max(noted) for place, noted in times.items() if noted}
 
     def _whole(self, table: TableSchema, name: str) -> NDArray[Any]:
         """A column as it is stored, with a row for every recording."""
@@ -129,40 +206,50 @@ class Evidence:
         stamp = stamp * _MIX + self._whole(RECORDINGS, "path_key")
         scored = self._whole(self._diagnoses, "scored").view(np.uint64)
         stamp = (stamp * _MIX + scored) * _MIX + self._status
-        feedback = FEEDBACK.read(self.snapshot, ["action", "recording"])
-        labelled = feedback["recording"][feedback["action"] != "acknowledge"]
-        np.add.at(stamp, labelled.to_numpy(), _MIX)
+        moves_alarms = self._feedback["action"].isin(["label", "withdraw", "repair", "unrepair"])
+        np.add.at(stamp, self._feedback["recording"][moves_alarms].to_numpy(), _MIX)
         is_stored = self._whole(RECORDINGS, "state") == STATES.index("stored")
         return np.where(is_stored, stamp << 1 | 1, 0)
 
     def _note(self, rows: NDArray[np.int64]) -> None:
-        names = ["asset", "channel", "labels", "label_source", "origin", "clipped_share"]
-        about = RECORDINGS.read(self.snapshot, names, rows)
-        simulated = (about["origin"] == "simulated").to_numpy()
-        verdict = self._status[rows] * (simulated | self.basis.applies(simulated=False))
-        labels, certain = np.full(len(rows), self.words.number("")), np.zeros(len(rows), np.bool_)
+        names = ["asset", "channel", "setup", "time_source", "labels", "label_source", "origin"]
+        about = RECORDINGS.read(self.snapshot, [*names, "clipped_share"], rows)
+        verdict, nothing = self._status[rows], self.strings.number("")
+        labels, certain = np.full(len(rows), nothing), np.zeros(len(rows), np.bool_)
         if (diagnosed := verdict != 0).any():
             labels[diagnosed], certain[diagnosed] = self._diagnosed(rows[diagnosed])
+        doubtful = np.flatnonzero(verdict == VERDICTS.index("unknown"))
+        reasons = self._diagnoses.read(self.snapshot, ["reason"], rows[doubtful])["reason"]
+        for reason, name in _VERDICT_BY_REASON.items():
+            verdict[doubtful[reasons == reason]] = VERDICTS.index(name)
+        unchecked = verdict == VERDICTS.index(UNCHECKED)
+        suggested = np.where(unchecked, labels, nothing)
+        labels[unchecked | np.isin(verdict, _HEALTHY)] = nothing
 
         confirmed = (about["label_source"] == "engineer").to_numpy()
         given = about["labels"][confirmed]
-        labels[confirmed], certain[confirmed] = self.words.numbers(given), True
+        labels[confirmed], certain[confirmed] = self.strings.numbers(given), True
         verdict[confirmed] = np.where(given == NO_PD, *map(VERDICTS.index, ("no_pd", "pd")))
         for name, values in {
-            "asset": self.words.numbers(about["asset"]),
-            "channel": self.words.numbers(about["channel"]),
+            "asset": self.strings.numbers(about["asset"]),
+            "channel": self.strings.numbers(about["channel"]),
+            "setup": self.strings.numbers(about["setup"]),
+            "dated": about["time_source"] != "mtime",
             "labels": labels,
+            "suggested": suggested,
             "verdict": verdict,
             "certain": certain,
             "clipped": about["clipped_share"] > self.basis.settings.clipped_share,
-            "simulated": simulated,
+            "simulated": about["origin"] == "simulated",
         }.items():
             self.columns[name][rows] = values
 
     def _diagnosed(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-        labels = self.words.numbers(self._diagnoses.read(self.snapshot, ["labels"], rows)["labels"])
+        labels = self.strings.numbers(
+            self._diagnoses.read(self.snapshot, ["labels"], rows)["labels"]
+        )
         distinct, which = np.unique(labels, return_inverse=True)
-        sets = [sources_in(self.words.text[number]) for number in distinct]
+        sets = [sources_in(self.strings.text[number]) for number in distinct]
         named = np.array([[name in sources for name in self.basis.classes] for sources in sets])
         probability = self._diagnoses.array(self.snapshot, "probability", rows)
         return labels, ((probability >= self.basis.settings.certain) | ~named[which]).all(axis=1)

@@ -1,34 +1,28 @@
 """Alarms: findings with a memory, so that each is announced once, and again only if it worsens."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 import xxhash
 from msgspec.structs import asdict, replace
 
-from prpd_batch.alarms.condition import OVERDUE, UNDIAGNOSED
-from prpd_batch.alarms.findings import GROWTH_RULES, OUTLIER, Finding, level
+from prpd_batch.alarms.records import (
+    GROWTH_RULES,
+    LEVELS,
+    OUTLIER,
+    OVERDUE,
+    UNDATED,
+    UNDIAGNOSED,
+    Alarm,
+    Finding,
+)
 from prpd_batch.alarms.settings import AlarmSettings
 
-STATES = ("open", "acknowledged", "closed")
 
-
-class Alarm(Finding, frozen=True, kw_only=True):
-    id: str
-    state: str
-    level: str
-    model: str
-    simulated: bool  # its recordings or the model
-    raised: datetime
-    changed: datetime  # when it was last raised, worsened or closed
-    news: tuple[str, ...]  # the rules behind that; none for closing
-    reported: bool  # whether a report has told of that
-    # What the engineer was last told, or acknowledged. Only what is worse than this is news.
-    known_rules: tuple[str, ...]
-    known_magnitude: float | None
-    known_rate_hz: float | None
+def by_risk(alarms: Iterable[Alarm]) -> list[Alarm]:
+    return sorted(alarms, key=lambda alarm: (-alarm.risk, alarm.asset, alarm.channel, alarm.source))
 
 
 def reconcile(
@@ -46,17 +40,11 @@ def reconcile(
     """
     # Until its recordings are diagnosed, as after a change of model, nothing clears on an asset.
     blind = {finding.asset for finding in findings if finding.source == UNDIAGNOSED}
-    held = [
-        alarm.asset in blind
-        and alarm.source not in (UNDIAGNOSED, OVERDUE)
-        # A simulated model's word on measured recordings lasts only while it is asked for.
-        and (alarm.asset in simulated or not alarm.simulated)
-        for alarm in alarms
-    ]
+    held = [alarm.asset in blind and alarm.source not in (UNDIAGNOSED, OVERDUE) for alarm in alarms]
     matches = _match(alarms, findings)
     for number, finding in enumerate(findings):
         facts: dict[str, Any] = asdict(finding) | {
-            "level": level(finding.risk),
+            "level": next(name for name, lowest in LEVELS.items() if finding.risk >= lowest),
             "model": model,
             "simulated": model_simulated or finding.asset in simulated,
         }
@@ -75,10 +63,11 @@ def reconcile(
             known = tuple(rule for rule in alarm.known_rules if rule in finding.near)
             yield position, replace(alarm, **facts, known_rules=known)
     for position in sorted(set(range(len(alarms))) - set(matches.values())):
-        alarm = alarms[position]
-        if not held[position]:
-            alarm = replace(alarm, state="closed", changed=now, news=(), reported=False)
-        yield position, alarm
+        yield position, alarms[position] if held[position] else closed(alarms[position], now)
+
+
+def closed(alarm: Alarm, now: datetime) -> Alarm:
+    return replace(alarm, state="closed", changed=now, news=(), reported=False)
 
 
 def acknowledged(alarm: Alarm) -> Alarm:
@@ -111,13 +100,9 @@ def _worsening(alarm: Alarm, finding: Finding, settings: AlarmSettings) -> tuple
             news.append(rule)
     news = [rule for rule in finding.rules if rule in news]
     # An acknowledged fault of one channel does not cover its spread to another.
-    if finding.rules == (finding.source,) and not _channels(finding) <= _channels(alarm):
+    if finding.source in finding.rules and not finding.channels <= alarm.channels:
         news.append(finding.source)
     return tuple(news)
-
-
-def _channels(finding: Finding) -> set[str]:
-    return {finding.channel, *filter(None, finding.also_on.split(", "))}
 
 
 def _match(alarms: Sequence[Alarm], findings: Sequence[Finding]) -> dict[int, int]:
@@ -136,9 +121,11 @@ def _match(alarms: Sequence[Alarm], findings: Sequence[Finding]) -> dict[int, in
     for number, finding in enumerate(findings):
         for position in by_asset[finding.asset, finding.source]:
             alarm = alarms[position]
-            if number in matches or position in taken or finding.first_seen > alarm.last_seen:
+            # Copying files moves their mtimes, so undated sightings never count as later ones.
+            is_later = finding.first_seen > alarm.last_seen and UNDATED not in finding.rules
+            if number in matches or position in taken or is_later:
                 continue
-            if _channels(finding) & _channels(alarm):
+            if finding.channels & alarm.channels:
                 matches[number] = position
                 taken.add(position)
     return matches

@@ -1,102 +1,122 @@
 """A source's magnitude and rate in each of a channel's recordings, all measured in one way."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.alarms.evidence import Evidence
+from prpd_batch.alarms.records import UNKNOWN, Series
 from prpd_batch.alarms.tables import SEPARATED
 from prpd_batch.model.separation import separate_many
 from prpd_batch.pd.labels import sources_in
+from prpd_batch.pd.likeness import Image
+from prpd_batch.pd.shares import source_quantities
+from prpd_batch.pd.verdict import window_starts
+from prpd_batch.store.patterns import pattern_rows, read_inputs
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
 type Rows = NDArray[np.int64]
+type _Level = tuple[int, str, float, float]  # a recording's row, a source, its magnitude and rate
 
-
-class Series(NamedTuple):
-    """NaN where a value is missing, or cannot be compared with the last."""
-
-    time_ns: list[int]
-    magnitude: list[float]
-    rate_hz: list[float]
+_BATCH_PATTERNS = 1024
 
 
 class Levels:
-    """Separates each recording's sources once, and remembers the result."""
+    """Measures each recording once, and remembers the result.
+
+    A source that the model can separate has its own pulses. Any other has all that is not noise.
+    """
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._snapshot = evidence, evidence.snapshot
-        self._new: list[tuple[int, int, int, int, float, float]] = []
+        self._new: list[pandas.DataFrame] = []
+
+    def separates(self, source: str) -> bool:
+        return self._evidence.basis.separates and source in self._evidence.basis.classes
 
     def measure(self, wanted: Sequence[tuple[str, Rows]]) -> list[Series]:
         """For each source, in these recordings of one channel."""
         if not wanted:
             return []
-        columns, words = self._evidence.columns, self._evidence.words
+        columns, strings = self._evidence.columns, self._evidence.strings
         lengths = [len(rows) for _, rows in wanted]
         rows = np.concatenate([rows for _, rows in wanted])
         last = np.repeat([rows[-1] for _, rows in wanted], lengths)
-        source = np.repeat([words.number(source) for source, _ in wanted], lengths)
-        apart = np.repeat([self.separates(*one) for one in wanted], lengths)
+        source = np.repeat([strings.number(source) for source, _ in wanted], lengths)
+        apart = np.repeat([self.separates(source) for source, _ in wanted], lengths)
 
         values = np.empty((len(rows), 2))
-        values[apart] = self._separated(rows[apart], source[apart])
-        values[~apart] = self._whole(rows[~apart])
-        # A source that joins another would pass for its growth.
+        values[apart] = self._recalled(rows[apart], source[apart], self._evidence.basis.model)
+        values[~apart] = self._recalled(rows[~apart], strings.number(UNKNOWN), model="")
+        # A source that joins another would pass for its growth, and so would another sensor.
         values[~apart & (columns["labels"][rows] != columns["labels"][last])] = np.nan
-        values[columns["unit"][rows] != columns["unit"][last]] = np.nan
-        parts = (np.split(v, np.cumsum(lengths)[:-1]) for v in (columns["time"][rows], *values.T))
-        return [Series(*(part.tolist() for part in one)) for one in zip(*parts, strict=True)]
+        values[~self._evidence.alike(rows, last)] = np.nan
+        cuts = np.cumsum(lengths)[:-1]
+        return list(map(self._series, np.split(rows, cuts), np.split(values, cuts)))
 
     def of_recordings(self, rows: Rows) -> Series:
-        """Of all pulses, whatever their source."""
-        values, unit = self._whole(rows), self._evidence.columns["unit"][rows]
-        values[unit != unit[-1]] = np.nan
-        return Series(self._evidence.columns["time"][rows].tolist(), *values.T.tolist())
-
-    def separates(self, source: str, rows: Rows) -> bool:
-        basis, simulated = self._evidence.basis, self._evidence.columns["simulated"][rows].all()
-        return basis.separates and source in basis.classes and basis.applies(bool(simulated))
+        """Of all pulses, noise included: the meter's reading, or with no times the largest."""
+        whole = RECORDINGS.read(self._snapshot, ["q_iec", "largest", "repetition_rate_hz"], rows)
+        magnitude = whole["q_iec"] if whole["q_iec"].notna().any() else whole["largest"]
+        values = np.column_stack([magnitude, whole["repetition_rate_hz"]])
+        values[~self._evidence.alike(rows, rows[-1:])] = np.nan
+        return self._series(rows, values)
 
     def write(self, snapshot: Snapshot) -> None:
-        SEPARATED.append(snapshot, pandas.DataFrame(self._new, columns=list(SEPARATED.columns)))
+        if self._new:
+            SEPARATED.append(snapshot, pandas.concat(self._new))
 
-    def _whole(self, rows: Rows) -> NDArray[np.float64]:
-        names = ["q_iec", "largest", "repetition_rate_hz"]
-        whole = RECORDINGS.read(self._snapshot, names, rows)
-        return np.column_stack([whole["q_iec"].fillna(whole["largest"]), whole[names[2]]])
+    def _series(self, rows: Rows, values: NDArray[np.float64]) -> Series:
+        given = ([value if value > 0 else None for value in part] for part in values.T.tolist())
+        return Series(rows.tolist(), self._evidence.columns["time"][rows].tolist(), *given)
 
-    def _separated(self, rows: Rows, source: NDArray[np.int64]) -> NDArray[np.float64]:
+    def _recalled(self, rows: Rows, source: Rows | int, model: str) -> NDArray[np.float64]:
+        """(n, 2) magnitudes and rates, by the separation of `model` or else of all activity."""
         if not len(rows):
             return np.empty((0, 2))
-        labels, words = self._evidence.columns["labels"], self._evidence.words
-        model = words.number(self._evidence.basis.model)
+        labels, strings = self._evidence.columns["labels"], self._evidence.strings
         known = SEPARATED.read(self._snapshot)
-        is_wanted = np.zeros(len(labels), np.bool_)
-        is_wanted[rows] = True
-        at = known["recording"].to_numpy()
-        known = known[is_wanted[at] & (known["model"] == model) & (known["labels"] == labels[at])]
-        is_wanted[known["recording"]] = False
-        first_new = len(self._new)
-        self._separate(np.flatnonzero(is_wanted), model)
-        if fresh := self._new[first_new:]:
-            known = pandas.concat(
-                [known, pandas.DataFrame(fresh, columns=known.columns).astype(known.dtypes)]
-            )
+        known = known[known["recording"].isin(rows) & (known["model"] == strings.number(model))]
+        known = known[known["labels"] == labels[known["recording"]]]
+        lacking = np.setdiff1d(rows, known["recording"])
+        if len(lacking):
+            levels = self._separated(lacking, model) if model else self._activity(lacking)
+            cells = [
+                (row, strings.number(model), labels[row], strings.number(name), *values)
+                for row, name, *values in levels
+            ]
+            self._new.append(pandas.DataFrame(cells, columns=known.columns).astype(known.dtypes))
+            known = pandas.concat([known, self._new[-1]])
         known.index = pandas.Index(known["recording"].to_numpy() << 24 | known["source"].to_numpy())
-        found = known.reindex(rows << 24 | source)
-        return found[["magnitude", "rate_hz"]].to_numpy(np.float64)
+        return known.reindex(rows << 24 | source)[["magnitude", "rate_hz"]].to_numpy(np.float64)
 
-    def _separate(self, rows: Rows, model: int) -> None:
-        labels, words = self._evidence.columns["labels"], self._evidence.words
-        texts = pandas.Series([words.text[number] for number in labels[rows]], rows, "str")
-        for row, parts, _ in separate_many(self._snapshot, self._evidence.basis.model, texts):
+    def _separated(self, rows: Rows, model: str) -> Iterator[_Level]:
+        texts = pandas.Series([self._evidence.text("labels", row) for row in rows], rows, "str")
+        for row, parts, _ in separate_many(self._snapshot, model, texts):
             found = {part.source: (part.magnitude, part.rate_hz) for part in parts}
-            for source in sorted(sources_in(words.text[labels[row]])):
-                levels = found.get(source, (math.nan, math.nan))
-                self._new.append((row, model, labels[row], words.number(source), *levels))
+            for source in sorted(sources_in(texts[row])):
+                yield row, source, *found.get(source, (math.nan, math.nan))
+
+    def _activity(self, rows: Rows) -> Iterator[_Level]:
+        about = RECORDINGS.read(self._snapshot, ["pattern_count", "noise_floor"], rows)
+        for _, batch in about.groupby(about["pattern_count"].cumsum() // _BATCH_PATTERNS):
+            patterns = pattern_rows(self._snapshot, batch.index)
+            inputs = read_inputs(self._snapshot, patterns, ["log_counts"])
+            first = window_starts(inputs)
+            for own in np.split(first, np.flatnonzero(np.diff(inputs.recording[first])) + 1):
+                row = int(inputs.recording[own[0]])
+                per_row = inputs.log_counts[own].sum(axis=2, dtype=np.float64)
+                for n, pattern in enumerate(own):
+                    image = Image(
+                        inputs.log_counts[pattern],
+                        inputs.log_base[pattern],
+                        about["noise_floor"][row],
+                    )
+                    per_row[n, : image.floor_row] = 0
+                duration_s = float(inputs.duration_s[own].sum())
+                found = source_quantities(UNKNOWN, per_row, inputs.log_base[own], duration_s)
+                yield row, UNKNOWN, found.magnitude, found.rate_hz

@@ -1,5 +1,6 @@
 """The weights and thresholds of the alarm rules, as catalog.yaml gives them."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -24,9 +25,15 @@ DEFAULT_WEIGHTS = {
     "undiagnosed": 0.6,
     "no_signal": 0.5,
     "phase_unreliable": 0.5,
+    "too_little": 0.4,
     "overdue": 0.4,
     "clipped": 0.2,
 }
+
+
+def has_word(name: str, word: str) -> bool:
+    """`free particles` has the word `particle`, but `corona_coil` does not have `oil`."""
+    return bool(re.search(rf"(?<![^\W\d_]){re.escape(word)}(s|es|ing)?(?![^\W\d_])", name))
 
 
 class Quorum(msgspec.Struct, frozen=True):
@@ -60,5 +67,5 @@ class AlarmSettings(msgspec.Struct, frozen=True):
     def weight(self, name: str) -> float:
         """That of the name itself, else of the gravest word in it, else the default."""
         weights = DEFAULT_WEIGHTS | {key.lower(): value for key, value in self.weights.items()}
-        words = [name] if name in weights else [word for word in weights if word in name]
+        words = [name] if name in weights else [word for word in weights if has_word(name, word)]
         return max((weights[word] for word in words), default=self.default_weight)

@@ -1,7 +1,7 @@
 """The `alarms` table, and under it the notes that spare a night from reading the whole store."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 
 import msgspec
@@ -9,9 +9,8 @@ import numpy as np
 import pandas
 from numpy.typing import ArrayLike
 
-from prpd_batch.alarms.findings import LEVELS
 from prpd_batch.alarms.history import VERDICTS
-from prpd_batch.alarms.ledger import STATES, Alarm
+from prpd_batch.alarms.records import LEVELS, STATES, Alarm
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
 
@@ -53,7 +52,7 @@ BOOKKEEPING = ("reported", "near", "known_rules", "known_magnitude", "known_rate
 _LISTS = ("rules", "news", "near", "known_rules")
 
 # Text is slow to read by the million, so the notes hold each name once and refer to it by row.
-WORDS = TableSchema("alarms/words", "word", {"text": Column(TEXT, "a name or a set of labels")})
+STRINGS = TableSchema("alarms/words", "word", {"text": Column(TEXT, "a name or a set of labels")})
 EVIDENCE = TableSchema(
     "alarms/evidence",
     "noted_recording",
@@ -63,6 +62,9 @@ EVIDENCE = TableSchema(
         "channel": Column("int32", "row in words"),
         "labels": Column("int32", "row in words: the engineer's labels, else the model's"),
         "verdict": Column(VERDICTS, "status, after the engineer's labels"),
+        "suggested": Column("int32", "row in words: the labels of a model that is not checked"),
+        "setup": Column("int32", "row in words: the set-up that the manifest names"),
+        "dated": Column("bool", "whether its time is better than an mtime"),
         "certain": Column("bool", "whether the labels need no second recording"),
         "clipped": Column("bool", "whether too many pulses are clipped"),
         "simulated": Column("bool", "whether the recording is simulated"),
@@ -73,7 +75,7 @@ SEPARATED = TableSchema(
     "separated_source",
     {
         "recording": Column("int64", "row in recordings"),
-        "model": Column("int32", "row in words"),
+        "model": Column("int32", "row in words; the empty one for all that is not noise"),
         "labels": Column("int32", "row in words: the sources that its pulses were divided among"),
         "source": Column("int32", "row in words"),
         "magnitude": Column("float32", "exceeded by 5% of the source's pulses", "{unit}"),
@@ -127,27 +129,3 @@ def as_table(alarms: Mapping[int, Alarm]) -> pandas.DataFrame:
 
 def write_alarms(snapshot: Snapshot, alarms: Mapping[int, Alarm]) -> None:
     ALARMS.write(snapshot, sorted(alarms), as_table(alarms))
-
-
-def mark_reported(snapshot: Snapshot, told: Mapping[int, Alarm]) -> None:
-    """Note that a report has told of these alarms, but not of any that has changed since."""
-    current = read_alarms(snapshot, sorted(told))
-    rows = [row for row, alarm in current.items() if alarm.changed == told[row].changed]
-    ALARMS.write(snapshot, rows, {"reported": [True] * len(rows)})
-
-
-def recent_alarms(snapshot: Snapshot, since: datetime) -> dict[int, Alarm]:
-    """Those that changed since then, and all whose last change no report has told of."""
-    table = ALARMS.read(snapshot, ["changed", "reported"])
-    is_recent = table["changed"] >= since.replace(tzinfo=None)
-    return read_alarms(snapshot, table.index[is_recent | ~table["reported"]])
-
-
-def rows_reported(snapshot: Snapshot) -> int:
-    """How long `recordings` was at the last report. A file rejected since then is news."""
-    return int(snapshot.attrs(ALARMS.path).get("recordings_reported", 0))
-
-
-def set_rows_reported(snapshot: Snapshot, rows: int) -> None:
-    if rows > rows_reported(snapshot):
-        snapshot.set_attrs(ALARMS.path, {"recordings_reported": rows})

@@ -60,14 +60,23 @@ def label(
     labels: Annotated[
         str | None, Option("--as", metavar="LABELS", help="Their sources, as a+b; none for no PD.")
     ] = None,
-    withdraw: Annotated[bool, Option("--withdraw", help="Take their labels back.")] = False,
+    withdraw: Annotated[
+        bool, Option("--withdraw", help="Take back their labels, an --ack or a --repaired.")
+    ] = False,
     acknowledge: Annotated[
         list[str] | None,
         Option("--ack", metavar="ALARM", help="Keep this alarm quiet until it worsens."),
     ] = None,
+    repaired: Annotated[
+        str | None, Option(metavar="ASSET", help="Close its alarms and restart its baselines.")
+    ] = None,
+    channel: Annotated[str | None, Option(help="With --repaired: only this channel.")] = None,
+    on: Annotated[
+        str | None, Option(metavar="DATE", help="With --repaired: when, in UTC. By default now.")
+    ] = None,
     history: Annotated[bool, Option("--history", help="List what has been recorded.")] = False,
     new_class: Annotated[
-        bool, Option("--new-class", help="Accept a name that is close to a known class.")
+        bool, Option("--new-class", help="Accept a class that the store does not know.")
     ] = False,
     note: Annotated[str, Option(help="A remark to keep with it.")] = "",
     by: Annotated[str | None, Option(help="Who says so. By default the user's name.")] = None,
@@ -75,7 +84,7 @@ def label(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Confirm the labels of recordings, or acknowledge an alarm."""
+    """Confirm the labels of recordings, acknowledge an alarm, or note a repair."""
     from prpd_batch.jobs.label import label
 
     result = label(
@@ -83,6 +92,9 @@ def label(
         labels,
         withdraw=withdraw,
         acknowledge=acknowledge or (),
+        repaired=repaired,
+        channel=channel,
+        on=on,
         history=history,
         new_class=new_class,
         note=note,

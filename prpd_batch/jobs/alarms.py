@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from prpd_batch.alarms.assessment import assess_and_write
-from prpd_batch.alarms.ledger import Alarm
-from prpd_batch.alarms.wording import alarm_lines, by_risk
+from prpd_batch.alarms.ledger import by_risk
+from prpd_batch.alarms.records import Alarm
+from prpd_batch.alarms.wording import alarm_lines
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.locations import Location
 from prpd_batch.store.repository import Store

@@ -1,30 +1,30 @@
-"""Record what an engineer has confirmed: the labels of recordings, and alarms that are known."""
+"""Record what an engineer has confirmed: labels, alarms that are known, and repairs."""
 
 import getpass
 import os
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
+from prpd_batch.alarms import feedback
 from prpd_batch.alarms.assessment import assess
-from prpd_batch.alarms.ledger import acknowledged
+from prpd_batch.alarms.feedback import Cells
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import Location
 from prpd_batch.pd.labels import sources_in
 from prpd_batch.readers.manifest.cells import parse_labels
-from prpd_batch.store.feedback import FEEDBACK, FeedbackEntry, read_feedback
+from prpd_batch.readers.manifest.times import parse_time
+from prpd_batch.store.feedback import FeedbackEntry, add_feedback, read_feedback
 from prpd_batch.store.lookup import Name, find_recordings
 from prpd_batch.store.models import model_ids, read_card
 from prpd_batch.store.recordings import RECORDINGS, read_recordings
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
-
-type _Cells = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ def label(
     *,
     withdraw: bool = False,
     acknowledge: str | Iterable[str] = (),
+    repaired: str | None = None,
+    channel: str | None = None,
+    on: str | date | None = None,
     history: bool = False,
     new_class: bool = False,
     note: str = "",
@@ -48,36 +51,64 @@ def label(
     model: str | None = None,
     store: Location | None = None,
 ) -> Feedback:
-    """Label `recordings` (paths, folders or rows) as `a+b` or `none`, or acknowledge alarms by id.
+    """Label `recordings` (paths, folders or rows) as `a+b` or `none`, acknowledge alarms by id, or
+    note that the asset `repaired`, or one `channel` of it, was mended `on` a date (by default now).
 
-    `withdraw` gives the manifest its say again. `history` changes nothing, and lists what was done.
+    `withdraw` takes any of these back. `history` changes nothing, and lists what was done.
     """
     is_one = isinstance(recordings, str | int | np.integer | os.PathLike)
     names: list[Any] = [recordings] if is_one else list(recordings)  # type: ignore[arg-type]
     alarm_ids = [acknowledge] if isinstance(acknowledge, str) else list(acknowledge)
-    if (labels is not None) + withdraw + bool(alarm_ids) + history != 1:
-        raise UsageError("Give one of --as LABELS, --withdraw, --ack ALARM and --history.")
-    if not history and bool(names) == bool(alarm_ids):
-        raise UsageError("--ack takes no recordings." if names else "Name the recordings to label.")
+    if repaired is None and (channel is not None or on is not None):
+        raise UsageError("--channel and --on go with --repaired ASSET.")
+    _check_request(
+        len(names), labels is not None, withdraw, history, bool(alarm_ids), repaired is not None
+    )
     opened = Store(store_location(store))
     if history:
         return _history(opened.read(), names)
-    given = "" if labels is None else _parsed(labels)
-    signature = {"time": time.time_ns(), "by": by or _user(), "note": note}
+    given, when, settings = (
+        "" if labels is None else _parsed(labels),
+        _moment(on),
+        load_catalog().alarms,
+    )
 
     def change(snapshot: Snapshot) -> Feedback:
-        if alarm_ids:
-            entries = _acknowledge(snapshot, alarm_ids, model)
-        else:
+        if names:
             if not new_class:
-                _refuse_misspelling(snapshot, given)
+                _refuse_new_classes(snapshot, given)
             entries = _relabel(snapshot, find_recordings(snapshot, names), given)
-        first = FEEDBACK.length(snapshot)
-        rows = [entry | signature for entry in entries]
-        FEEDBACK.append(snapshot, {name: [row[name] for row in rows] for name in FEEDBACK.columns})
-        return Feedback(read_feedback(snapshot, np.arange(first, first + len(rows))))
+        else:
+            assessment = assess(snapshot, settings, model)
+            if repaired is None:
+                entries = feedback.acknowledge(assessment, alarm_ids, withdraw=withdraw)
+            else:
+                entries = feedback.repair(assessment, repaired, channel, when, withdraw=withdraw)
+            assessment.write(snapshot)
+        return Feedback(add_feedback(snapshot, entries, by or _user(), note))
 
     return opened.write("Record an engineer's feedback", change)
+
+
+def _check_request(
+    names: int, labels: bool, withdraw: bool, history: bool, *on_alarms: bool
+) -> None:
+    if labels + history + (sum(on_alarms) or withdraw) != 1:
+        raise UsageError(
+            "Give one of --as LABELS, --withdraw, --ack ALARM, --repaired ASSET and --history."
+        )
+    if not history and bool(names) == any(on_alarms):
+        raise UsageError(
+            "--ack and --repaired take no recordings." if names else "Name the recordings to label."
+        )
+
+
+def _moment(on: str | date | None) -> datetime | None:
+    try:
+        moment = None if on is None else parse_time(str(on).strip())
+    except ValueError as error:
+        raise UsageError(f"--on {on!r} {error}") from None
+    return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
 
 
 def _history(snapshot: Snapshot, names: Sequence[Name]) -> Feedback:
@@ -85,7 +116,7 @@ def _history(snapshot: Snapshot, names: Sequence[Name]) -> Feedback:
     if not names:
         return Feedback(entries)
     hashes = set(RECORDINGS.read(snapshot, ["hash"], find_recordings(snapshot, names))["hash"])
-    return Feedback([entry for entry in entries if entry.hash in hashes])
+    return Feedback([entry for entry in entries if entry.hash in hashes and not entry.repaired])
 
 
 def _user() -> str:
@@ -104,20 +135,20 @@ def _parsed(labels: str) -> str:
     raise UsageError("The labels are empty. Give `none` for no PD, or --withdraw to unlabel.")
 
 
-def _refuse_misspelling(snapshot: Snapshot, labels: str) -> None:
-    """A slip of the keyboard would become a class of the next model."""
+def _refuse_new_classes(snapshot: Snapshot, labels: str) -> None:
+    """A slip of the keyboard would raise an alarm, and become a class of the next model."""
     in_use = read_recordings(snapshot, ["labels"])["labels"].unique()
     known = {"none", *(name for text in in_use for name in sources_in(text))}
     known.update(*(read_card(snapshot, model_id)["classes"] for model_id in model_ids(snapshot)))
     for name in sorted(sources_in(labels) - known):
-        if near := get_close_matches(name, sorted(known), n=1, cutoff=0.7):
-            raise UsageError(
-                f"There is no class {name!r} yet. Did you mean {near[0]!r}? "
-                "If it is a class of its own, add --new-class."
-            )
+        near = get_close_matches(name, sorted(known), n=1, cutoff=0.6)
+        hint = f"Did you mean {near[0]!r}?" if near else f"There are: {', '.join(sorted(known))}."
+        raise UsageError(
+            f"There is no class {name!r} yet. {hint} If it is a class of its own, add --new-class."
+        )
 
 
-def _relabel(snapshot: Snapshot, rows: list[int], labels: str) -> list[_Cells]:
+def _relabel(snapshot: Snapshot, rows: list[int], labels: str) -> list[Cells]:
     """Empty `labels` withdraw the engineer's."""
     names = ["asset", "path", "hash", "labels", "label_source", "hash_key"]
     about = RECORDINGS.read(snapshot, names, rows)
@@ -126,7 +157,7 @@ def _relabel(snapshot: Snapshot, rows: list[int], labels: str) -> list[_Cells]:
     # Earlier readings of the same pulses too, since ingest passes labels on from any of them.
     keys = RECORDINGS.read(snapshot, ["hash_key", "state"])
     same = keys.index[keys["hash_key"].isin(about["hash_key"]) & (keys["state"] != "copy")]
-    cells: _Cells = {"labels": labels, "label_source": "engineer"}
+    cells: Cells = {"labels": labels, "label_source": "engineer"}
     if not labels:  # with its digest gone, the next ingest applies the manifest's row again
         cells |= {"label_source": "manifest", "entry_key": 0}
     RECORDINGS.write(snapshot, same, {name: [value] * len(same) for name, value in cells.items()})
@@ -136,21 +167,3 @@ def _relabel(snapshot: Snapshot, rows: list[int], labels: str) -> list[_Cells]:
         | {"labels": labels, "previous": previous}
         for row, asset, path, digest, previous, *_ in about.itertuples()
     ]
-
-
-def _acknowledge(snapshot: Snapshot, alarm_ids: list[str], model: str | None) -> list[_Cells]:
-    assessment = assess(snapshot, load_catalog().alarms, model)
-    alarms, entries = assessment.alarms, []
-    standing = {alarm.id: row for row, alarm in alarms.items() if alarm.state != "closed"}
-    for alarm_id in dict.fromkeys(text.strip().lower() for text in alarm_ids):
-        if alarm_id not in standing:
-            raise UsageError(
-                f"No open alarm has the id {alarm_id!r}. `prpd-batch status` lists them."
-            )
-        alarm = alarms[standing[alarm_id]] = acknowledged(alarms[standing[alarm_id]])
-        entries.append(
-            {"action": "acknowledge", "asset": alarm.asset, "subject": alarm.id, "hash": ""}
-            | {"recording": alarm.recording, "labels": alarm.source, "previous": ""}
-        )
-    assessment.write(snapshot)
-    return entries

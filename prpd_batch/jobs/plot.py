@@ -8,10 +8,10 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from prpd_batch.alarms.basis import Basis
-from prpd_batch.alarms.evidence import Evidence
+from prpd_batch.alarms.evidence import Basis, Evidence
 from prpd_batch.alarms.history import History
 from prpd_batch.alarms.levels import Levels
+from prpd_batch.alarms.records import UNKNOWN
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import Location
@@ -79,11 +79,13 @@ def plot_trend(
     lines, colours, levels = {}, [], Levels(evidence)
     for history in histories:
         prefix = f"{history.channel}: " if len(histories) > 1 else ""
-        lines[f"{prefix}all pulses (Q_IEC)"] = levels.of_recordings(history.recordings)
-        wanted = [(source, history.recordings[seen]) for source, seen in history.named.items()]
+        meter = " (Q_IEC)" if history.unit == "C" else ""
+        lines[f"{prefix}all pulses{meter}"] = levels.of_recordings(history.recordings)
+        seen = {**history.named, UNKNOWN: history.unexplained}
+        wanted = [(source, history.recordings[at]) for source, at in seen.items() if at.any()]
         for (source, _), series in zip(wanted, levels.measure(wanted), strict=True):
             lines[f"{prefix}{source}"] = series
-        colours += [f"{INK}55", *(colour(source, basis.classes) for source in history.named)]
+        colours += [f"{INK}55", *(colour(source, basis.classes) for source, _ in wanted)]
 
     figure, (magnitude, rate) = pyplot.subplots(
         2, sharex=True, figsize=(8, 5), layout="constrained"
@@ -115,10 +117,10 @@ def _pattern(snapshot: Snapshot, row: int, charge_scale: str | None, window: int
 
 
 def _histories(evidence: Evidence, asset: str, channel: str | None) -> Sequence[History]:
-    found = [h for _, own in evidence.histories([evidence.words.number(asset)]) for h in own]
+    found = [h for _, own in evidence.histories([evidence.strings.number(asset)]) for h in own]
     if not found:
         numbers = np.unique(evidence.columns["asset"][evidence.columns["stamp"] != 0])
-        near = get_close_matches(asset, [evidence.words.text[n] for n in numbers], n=1, cutoff=0)
+        near = get_close_matches(asset, [evidence.strings.text[n] for n in numbers], n=1, cutoff=0)
         raise UsageError(
             f"There is no asset {asset!r}." + (f" Did you mean {near[0]!r}?" if near else "")
         )

@@ -1,29 +1,21 @@
 """The morning report: accuracy and alarms into the store, and pages into a folder."""
 
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import partial
 
 from prpd_batch.alarms.assessment import assess_and_write
-from prpd_batch.alarms.ledger import Alarm
-from prpd_batch.alarms.tables import mark_reported, recent_alarms, rows_reported, set_rows_reported
-from prpd_batch.alarms.wording import alarm_lines, by_risk, count_undiagnosed
+from prpd_batch.alarms.news import News
+from prpd_batch.alarms.records import Alarm
+from prpd_batch.alarms.wording import alarm_lines
 from prpd_batch.catalog import FILE_NAME, load_catalog, site_folder, store_location
 from prpd_batch.errors import Rejection
 from prpd_batch.locations import Location
 from prpd_batch.model.accuracy import record_accuracy
 from prpd_batch.pd.accuracy import Accuracy
-from prpd_batch.reporting.pages.fleet import News
 from prpd_batch.reporting.pages.folder import Folder
 from prpd_batch.reporting.pages.write import write_pages
 from prpd_batch.reporting.tables import accuracy_tables
 from prpd_batch.store.models import model_ids
-from prpd_batch.store.recordings import RECORDINGS, read_rejections
 from prpd_batch.store.repository import Store
-from prpd_batch.store.snapshot import Snapshot
-
-# The pages keep this much of the past, so that a second run does not wipe the morning's news.
-_LATELY = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
@@ -65,28 +57,14 @@ def report(
     assessment = assess_and_write(opened, load_catalog().alarms, model)
     accuracy = record_accuracy(opened, model_ids(opened.read()))
 
-    snapshot, since = opened.read(), assessment.now - _LATELY
-    recent, rejected = recent_alarms(snapshot, since), read_rejections(snapshot)
-    untold = {row: alarm for row, alarm in recent.items() if not alarm.reported}
-    first_untold = rows_reported(snapshot)
-    newly_rejected = [file for row, file in rejected.items() if row >= first_untold]
-    new = by_risk(alarm for alarm in untold.values() if alarm.state == "open")
+    snapshot = opened.read()
+    news = News.of(snapshot, assessment.now)
     if folder:
-        news = News(
-            new=new,
-            earlier=by_risk(a for a in recent.values() if a.reported and a.state == "open"),
-            closed=by_risk(alarm for alarm in recent.values() if alarm.state == "closed"),
-            rejected=[
-                f
-                for row, f in rejected.items()
-                if row >= first_untold or (f.since or since) >= since
-            ],
-            still_rejected=len(rejected),
-        )
         write_pages(folder, snapshot, assessment, news, accuracy)
     # Last, so that news outlasts a report that fails.
-    opened.write("Report", partial(_note_as_told, untold, RECORDINGS.length(snapshot)))
+    news = opened.write("Report", news.claim)
 
+    new = news.in_state("open")
     standing = assessment.in_state("open")
     return Reported(
         page=str(folder.index) if folder else None,
@@ -94,17 +72,12 @@ def report(
         model_simulated=assessment.basis.model_simulated,
         caveats=assessment.caveats(),
         assets=len(assessment.assets),
-        undiagnosed=count_undiagnosed(assessment.assets.values()),
+        undiagnosed=sum(asset.undiagnosed for asset in assessment.assets.values()),
         highest_risk=max((alarm.risk for alarm in standing), default=0),
         highest_new_risk=max((alarm.risk for alarm in new), default=0),
         new_alarms=new,
         open_alarms=standing,
-        closed_alarms=by_risk(alarm for alarm in untold.values() if alarm.state == "closed"),
-        newly_rejected=newly_rejected,
+        closed_alarms=news.in_state("closed"),
+        newly_rejected=news.rejected(),
         accuracy=accuracy,
     )
-
-
-def _note_as_told(alarms: dict[int, Alarm], recordings: int, snapshot: Snapshot) -> None:
-    mark_reported(snapshot, alarms)
-    set_rows_reported(snapshot, recordings)

@@ -108,8 +108,13 @@ def _on_clusters(step: Step, scheduler: str | None, address: str | None) -> Step
 
 
 def _may_follow(step: Step, done: list[StepOutcome]) -> bool:
-    """A failure ends the run, unless it is one archive's and another has been or may be read."""
+    """A failure ends the run, unless it is one archive's and another has been or may be read.
+
+    The report follows a failed `score` all the same, and says what has no diagnosis.
+    """
     failed = {earlier.job for earlier in done if earlier.failed}
+    if step.job == "report":
+        failed.discard("score")
     if failed == {"ingest"}:
         return step.job == "ingest" or any(s.job == "ingest" and not s.failed for s in done)
     return not failed

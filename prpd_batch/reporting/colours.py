@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from zlib import crc32
 
-from prpd_batch.alarms.condition import UNKNOWN
+from prpd_batch.alarms.records import UNCHECKED, UNKNOWN
 from prpd_batch.pd.labels import NO_PD
 
 INK = "#1c2733"
@@ -12,7 +12,7 @@ _PALETTE = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),
     *("#7b3294", "#8c564b", "#999933", "#332288"),
 )
-_FIXED = {NO_PD: "#c3cad2", UNKNOWN: INK}
+_FIXED = {NO_PD: "#c3cad2", UNKNOWN: INK, UNCHECKED: INK}
 
 
 def colour(source: str, classes: Sequence[str]) -> str:

@@ -13,13 +13,12 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
+from prpd_batch.alarms.records import Series
 from prpd_batch.pd.units import display_unit
 from prpd_batch.reporting.colours import INK
 
 COUNT_COLOURS = ListedColormap(colormaps["turbo"](np.linspace(0.08, 0.97, 64)))
 _SPARSE_CELLS = 1500
-
-type Points = tuple[Sequence[int], Sequence[float], Sequence[float]]  # ns, magnitude, rate
 
 
 def coarsened(counts: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -73,15 +72,14 @@ def draw_pattern(axes: Axes, counts: NDArray[np.uint32], charge_scale: float, un
 
 
 def draw_trends(
-    magnitude: Axes, rate: Axes, lines: Mapping[str, Points], colours: Sequence[str], unit: str
+    magnitude: Axes, rate: Axes, lines: Mapping[str, Series], colours: Sequence[str], unit: str
 ) -> None:
-    typical = [value for _, values, _ in lines.values() for value in values if value > 0]
+    typical = [value for series in lines.values() for value in series.magnitude if value]
     factor, shown = display_unit(min(typical, default=0), unit)
-    for (name, (time_ns, magnitudes, rates)), colour in zip(lines.items(), colours, strict=True):
-        time = np.array(time_ns, "datetime64[ns]")
-        magnitude.plot(
-            time, np.divide(magnitudes, factor), ".-", color=colour, lw=0.8, label=_plain(name)
-        )
+    for (name, series), colour in zip(lines.items(), colours, strict=True):
+        time = np.array(series.time_ns, "datetime64[ns]")
+        sizes, rates = np.array([series.magnitude, series.rate_hz], np.float64)
+        magnitude.plot(time, sizes / factor, ".-", color=colour, lw=0.8, label=_plain(name))
         rate.plot(time, rates, ".-", color=colour, lw=0.8)
     magnitude.set_ylabel(f"Magnitude ({shown})")
     rate.set(ylabel="Pulses a second", xlabel="Time (UTC)")

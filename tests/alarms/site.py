@@ -1,5 +1,6 @@
 """A real archive and store, with diagnoses that the test dictates in place of a model's."""
 
+import os
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -26,7 +27,10 @@ class Site:
         self.verdicts, self.model, self._seeds = {}, None, count()
 
     def record(self, asset, days, labels="", status=None, channel=1, content=None, **options):
-        """Write a recording for each of `days`, counted from today. Returns their paths."""
+        """Write a recording for each of `days`, counted from today. Returns their paths.
+
+        `status` may carry its reason, as `unknown:unchecked_setup`.
+        """
         paths = []
         for day in np.atleast_1d(days).tolist():
             path = str(export_path(asset, TODAY + timedelta(day), channel=channel))
@@ -34,6 +38,14 @@ class Site:
             self.verdicts[path] = (labels, status or ("pd" if labels else "no_pd"))
             paths.append(path)
         return paths
+
+    def record_undated(self, asset, days, labels="", **options):
+        """Recordings that only their mtimes date."""
+        for day in days:
+            path = f"{asset}/take {next(self._seeds):03}.PD"
+            file = write(self.archive / path, *pulses(next(self._seeds), **options))
+            os.utime(file, (stamp := (TODAY + timedelta(day)).timestamp(), stamp))
+            self.verdicts[path] = (labels, "pd" if labels else "no_pd")
 
     def manifest(self, text):
         (self.archive / "manifest.csv").write_text(text, encoding="utf-8")
@@ -57,10 +69,16 @@ class Site:
             paths = read_recordings(snapshot, ["path"])["path"]
             paths = paths.drop(scored_rows(snapshot, self.model))
             if len(paths):
-                labels, status = zip(*map(self.verdicts.get, paths), strict=True)
+                labels, verdicts = zip(*map(self.verdicts.get, paths), strict=True)
+                status, _, reason = zip(*(text.partition(":") for text in verdicts), strict=True)
                 chance = 0.02 + 0.9 * as_sets([text or "none" for text in labels], CLASSES)
                 by_recording, by_pattern = diagnosis_tables(self.model, CLASSES)
-                cells = {"labels": labels, "status": status, "probability": chance}
+                cells = {
+                    "labels": labels,
+                    "status": status,
+                    "reason": reason,
+                    "probability": chance,
+                }
                 by_recording.write(snapshot, paths.index, cells)
                 by_pattern.grow(snapshot, PATTERNS.length(snapshot))
 

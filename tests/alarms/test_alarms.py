@@ -45,7 +45,7 @@ def test_a_night_looks_only_at_the_assets_that_changed(site):
     site.record("b", 0, "void")
     site.ingest()
     evidence = assess(Store(site.store).read(), AlarmSettings()).evidence
-    assert [evidence.words.text[number] for number in evidence.changed_assets] == ["b"]
+    assert [evidence.strings.text[number] for number in evidence.changed_assets] == ["b"]
 
 
 def test_files_that_arrive_late_give_the_alarms_of_files_in_order(site, tmp_path):
@@ -109,28 +109,57 @@ def test_alarms_stand_until_a_promoted_model_has_had_its_say(site):
     assert {alarm.model for alarm in site.status().open_alarms} == {"joint-2"}
 
 
-def test_a_simulated_model_judges_measured_recordings_only_when_named(site):
-    site.record("bay", [-1, 0], "void")
-    site.ingest()
-    site.promote(simulated=True)
-    update = site.night()
-    assert brief(update.announced) == [("bay", "undiagnosed")]
-    assert "not applied to measured" in update.summary()
+def test_activity_on_an_unchecked_setup_alarms_and_trends_with_its_type_as_a_suggestion(site):
+    unchecked = "unknown:unchecked_setup"
+    for day in range(-8, 1):
+        labels = "void" if day % 3 else "particle_sf6"
+        site.record("bay", day, labels, unchecked, typical=1e-10 if day > -3 else 3e-11)
+    [alarm] = site.night().announced
+    assert (alarm.source, alarm.rules) == (
+        "unknown",
+        ("unknown", "unchecked_setup", "magnitude_doubled"),
+    )
+    assert alarm.reason.startswith("PD activity, type not confirmed; the model suggests void.")
+    assert alarm.rate_hz == pytest.approx(50, rel=0.05)
 
-    named = site.update(model="joint")
-    assert [(alarm.source, alarm.simulated) for alarm in named.announced] == [("void", True)]
-    assert "fitted on simulated data" in named.summary()
-    assert site.open_alarms() == [("bay", "undiagnosed")]
+
+def test_more_noise_is_not_growth(site):
+    rng = np.random.default_rng(0)
+    for day in range(-8, 1):
+        size, seconds, phase = pulses(day + 8)
+        at = rng.uniform(0, 10, 20_000 if day > -3 else 2000)
+        noise = rng.uniform(1e-12, 2e-12, len(at)), at, at * 50 % 1
+        content = np.hstack([(size, seconds, phase), noise])
+        site.record("bay", day, "void", content=tuple(content[:, content[1].argsort()]))
+    [alarm] = site.night().announced
+    assert alarm.rules == ("new_source", "persistent")
+    assert alarm.rate_hz == pytest.approx(50, rel=0.1)
 
 
-def test_a_joining_source_or_a_change_of_unit_is_not_growth(site):
+def test_copying_undated_files_in_another_order_moves_no_alarm(site):
+    site.record_undated("bay", range(-20, -14), "void")
+    site.record_undated("bay", range(-14, -8), "void", typical=2e-10)
+    site.record_undated("bay", range(-8, 1))
+    [alarm] = site.night().announced
+    assert (alarm.rules, alarm.risk) == (("undated",), 30)
+    assert "modification times" in site.status().summary()
+    for file in sorted(site.archive.rglob("*.PD"), reverse=True):
+        file.touch()
+    update = site.night(1)
+    assert (update.announced, update.closed, update.open) == ([], [], 1)
+
+
+def test_a_joining_source_or_a_change_of_sensor_is_not_growth(site):
     site.record("joined", range(-8, -2), "corona_air")
     site.record("joined", range(-2, 1), "corona_air+void", typical=1e-9, count=3000)
     site.record("sensor", range(-8, -2), "void")
     in_volts = site.record("sensor", range(-2, 1), "void", typical=0.1)
-    site.manifest("path,unit\n" + "".join(f"{path},V\n" for path in in_volts))
+    site.record("coupler", range(-8, -2), "void")
+    other = site.record("coupler", range(-2, 1), "void", typical=1e-9)
+    rows = [*(f"{path},V," for path in in_volts), *(f"{path},,new coupler" for path in other)]
+    site.manifest("\n".join(["path,unit,setup", *rows]))
     alarms = site.night().announced
-    assert len(alarms) == 3
+    assert len(alarms) == 4
     assert not any("doubled" in rule for alarm in alarms for rule in alarm.rules)
 
 

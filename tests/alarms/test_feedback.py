@@ -1,4 +1,6 @@
 import json
+from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -7,7 +9,7 @@ from prpd_batch import PrpdError
 from prpd_batch.cli import app
 from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.store.repository import Store
-from tests.alarms.site import brief
+from tests.alarms.site import TODAY, brief
 from tests.exports import recordings
 
 
@@ -34,8 +36,8 @@ def test_labels_survive_ingest_keep_their_history_and_feed_training(site):
     site.record("b", 0)
     site.manifest("path,labels\n*,none\n")
     site.ingest()
-    site.label(path, "corona", by="first shift")
-    site.label(0, "void", note="opened the joint")
+    site.label(path, "corona", new_class=True, by="first shift")
+    site.label(0, "void", new_class=True, note="opened the joint")
 
     site.manifest("path,labels,group\n*,none,all\n")
     (site.archive / "a").rename(site.archive / "moved")
@@ -83,6 +85,13 @@ def test_a_mistake_is_refused_and_changes_nothing(site):
         ([[path, "nowhere.PD"], "void"], {}, "nowhere.PD is not a stored recording"),
         (["", "void"], {}, "not a stored recording"),
         ([path, "viod"], {}, "Did you mean 'void'"),
+        ([path, "delamination"], {}, "add --new-class"),
+        ([], {"repaired": "bya"}, "Did you mean 'bay'"),
+        ([], {"repaired": "bay", "channel": "L9"}, "no channel 'L9'"),
+        ([], {"repaired": "bay", "on": "2199-01-01"}, "in the future"),
+        ([], {"repaired": "bay", "on": "03/04/2026"}, "ambiguous"),
+        ([], {"repaired": "bay", "withdraw": True}, "No repair"),
+        ([path, "void"], {"on": "2026-04-03"}, "go with --repaired"),
         ([path, "none+void"], {}, "together with none"),
         ([path, " "], {}, "labels are empty"),
         ([path], {}, "Give one of"),
@@ -120,3 +129,62 @@ def test_status_counts_files_and_suggests_what_to_label_without_writing(site):
     site.label(odd, "void")
     assert [one.path for one in site.status().worth_labelling] == [alarmed]
     assert site.label("spare.PD", "none").entries[0].subject == healthy
+
+
+def test_an_acknowledgement_can_be_withdrawn(site):
+    site.record("bay", [-1, 0], "void")
+    site.night()
+    [alarm] = site.report().new_alarms
+    with pytest.raises(PrpdError, match="No acknowledged alarm"):
+        site.label(acknowledge=alarm.id, withdraw=True)
+    site.label(acknowledge=alarm.id)
+    command(site, "label", "--ack", alarm.id, "--withdraw")
+    again = site.report()
+    assert ([a.id for a in again.open_alarms], again.new_alarms) == ([alarm.id], [])
+
+
+def test_a_repair_closes_alarms_at_once_and_restarts_the_baseline(site):
+    site.record("bay", range(-20, -10), "void", typical=1e-11)
+    site.record("bay", range(-20, -10), "corona_air", channel=2)
+    site.record("other", range(-20, 1), "void")
+    site.night(-10)
+    site.report()
+    on = f"{TODAY - timedelta(9):%d.%m.%Y}"
+    command(site, "label", "--repaired", "bay", "--channel", "1.1.1", "--on", on)
+    assert brief(site.report().closed_alarms) == [("bay", "void")]
+    assert ("bay", "corona_air") in site.open_alarms()
+
+    site.record("bay", range(-8, 1), "void", typical=1e-10)
+    site.manifest("path,asset\nbay,renamed\n")
+    [again] = (alarm for alarm in site.night().announced if alarm.source == "void")
+    assert (again.asset, again.rules) == ("renamed", ("new_source", "persistent"))
+    assert "after the repair" in again.reason
+
+    site.label(repaired="renamed")
+    assert site.open_alarms() == [("other", "void")]
+    assert 'data-standing="repaired">\n  <td' in Path(site.report().page).read_text("utf-8")
+    site.label(repaired="renamed", withdraw=True)
+    undone = site.report()
+    assert again.id in [alarm.id for alarm in undone.new_alarms]
+    assert "withdrew the repair of renamed, 1.1.2" in site.label(history=True).summary()
+
+
+def test_what_outlasts_a_repair_is_news_though_it_was_acknowledged(site):
+    site.record("bay", range(-8, 1), "void")
+    site.night()
+    [alarm] = site.report().new_alarms
+    site.label(acknowledge=alarm.id)
+    site.label(repaired="bay", on=(TODAY - timedelta(3)).date())
+    told = site.report()
+    assert [a.id for a in told.closed_alarms] == [alarm.id]
+    assert [(a.source, a.first_seen) for a in told.new_alarms] == [("void", TODAY - timedelta(3))]
+
+
+def test_an_alarm_whose_label_is_withdrawn_is_not_both_new_and_closed(site):
+    site.record("bay", [-1, 0], "void")
+    [alarm] = site.night().announced
+    site.label("bay", "none")
+    site.update()
+    site.label("bay", withdraw=True)
+    told = site.report()
+    assert ([a.id for a in told.new_alarms], told.closed_alarms) == ([alarm.id], [])

@@ -6,12 +6,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from bs4 import BeautifulSoup
 from PIL import Image
 
 import prpd_batch
 from prpd_batch import PrpdError
+from prpd_batch.pd.verdict import REASONS
 from tests.alarms.site import Site, brief
 from tests.exports import run
 
@@ -86,7 +88,7 @@ def test_an_assets_page_shows_its_pulses_where_they_are_in_their_own_unit(report
     assert np.median(rows) > filled.shape[0] / 2
     assert "Magnitude (pC)" in frame.read_text("utf-8")
     late = page(pages["late"])
-    assert "pC" not in late.select_one(".facts dl").text
+    assert not re.search("pC|Q_IEC", late.select_one(".facts dl").text)
     assert "V)" in (pages["late"].parent / late.select(".prpd img")[1]["src"]).read_text("utf-8")
 
 
@@ -146,6 +148,42 @@ def test_a_scheduler_hears_of_each_alarm_and_rejected_file_once(site):
     assert (second.new_alarms, second.newly_rejected, second.highest_new_risk) == ([], [], 0)
     assert (brief(second.open_alarms), site.commit()) == ([("bay", "particle_sf6")], before)
     assert page(second.page).select_one("#lately a").text == "bay"
+
+
+def test_two_reports_at_once_announce_each_alarm_once_between_them(site, monkeypatch):
+    site.record("bay", [-1, 0], "void")
+    (site.archive / site.record("cut", 0)[0]).write_bytes(b"12345")
+    site.ingest()
+    site.score()
+    told = []
+
+    def overtake(*_):
+        told.append(prpd_batch.report(store=site.store))
+
+    monkeypatch.setattr("prpd_batch.jobs.report.write_pages", overtake)
+    told.append(site.report())
+    assert [(len(one.new_alarms), len(one.newly_rejected)) for one in told] == [(1, 1), (0, 0)]
+
+
+def test_pages_and_exports_give_the_reason_for_a_status_and_what_was_confirmed(site):
+    site.record("quiet", 0, status="no_pd:only_noise")
+    site.record("new", 0, "void", "unknown:unchecked_setup")
+    site.record("opened", 0, status="no_pd:only_noise")
+    site.night()
+    site.label("opened", "void")
+    site.report()
+    texts = {name: page(path).main.text for name, path in asset_pages(site.out).items()}
+    assert REASONS["only_noise"] in texts["quiet"]
+    assert "PD activity, type not confirmed" in page(site.out / "index.html").main.text
+    assert "The model suggests void" in texts["new"]
+    assert "An engineer has confirmed it" in texts["opened"]
+    prpd_batch.export("diagnoses", "out.csv", store=site.store)
+    table = pandas.read_csv("out.csv", keep_default_na=False)
+    assert table[["asset", "reason", "labels", "confirmed"]].values.tolist() == [
+        ["new", "unchecked_setup", "void", ""],
+        ["opened", "only_noise", "", "void"],
+        ["quiet", "only_noise", "", ""],
+    ]
 
 
 def test_other_files_in_the_folder_are_never_touched(site):

@@ -3,23 +3,38 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from prpd_batch.alarms.condition import Asset
 from prpd_batch.alarms.findings import find
-from prpd_batch.alarms.history import DAY_NS, VERDICTS, History, follow, moment, sample, trend
+from prpd_batch.alarms.history import DAY_NS, VERDICTS, History, follow, moment
 from prpd_batch.alarms.ledger import acknowledged, reconcile
+from prpd_batch.alarms.records import Asset
 from prpd_batch.alarms.settings import AlarmSettings, Quorum
+from prpd_batch.alarms.trends import sample, trend
+from prpd_batch.alarms.wording import next_step
 
 SETTINGS = AlarmSettings()
 # One letter a recording. X is a sighting that the model is certain of.
 LETTERS = {".": "no_pd", "x": "pd", "X": "pd", "?": "unknown", "0": "no_signal"}
-LETTERS |= {"~": "phase_unreliable", "-": "undiagnosed", "!": "unknown"}
+LETTERS |= {"~": "phase_unreliable", "-": "undiagnosed", "!": "unknown", "_": "too_little"}
 
 
-def asset(story, source="void", name="bay", days=1.0, sizes=None, rates=None, medium="sf6"):
+def asset(
+    story,
+    source="void",
+    name="bay",
+    days=1.0,
+    sizes=None,
+    rates=None,
+    medium="sf6",
+    unit="C",
+    setup="",
+    dated=True,
+):
     letters = np.array(list(story))
     history = History(
         channel="1",
-        unit="C",
+        unit=unit,
+        setup=setup,
+        dated=np.full(len(story), dated),
         recordings=np.arange(len(story)),
         time_ns=(np.arange(len(story)) * days * DAY_NS).astype(np.int64),
         verdict=np.array([VERDICTS.index(LETTERS[letter]) for letter in story], np.uint8),
@@ -29,9 +44,17 @@ def asset(story, source="void", name="bay", days=1.0, sizes=None, rates=None, me
     )
     channel, sightings = follow(history, SETTINGS)
     for track in channel.sources:
-        at = sample(sightings[track.source])
+        at = sample(sightings[track.source][track.seen_before :])
         track.magnitude, track.rate_hz = (
-            trend(history.time_ns[at], np.broadcast_to(values, len(story))[at], SETTINGS)
+            trend(
+                zip(
+                    history.time_ns[at],
+                    np.broadcast_to(values, len(story))[at],
+                    history.dated[at],
+                    strict=True,
+                ),
+                SETTINGS,
+            )
             for values in (1e-11 if sizes is None else sizes, 50.0 if rates is None else rates)
         )
     return Asset(name, medium, False, [channel])
@@ -62,6 +85,8 @@ def rules(*assets, **options):
         (".xx.......", ""),
         ("..x00000x", "new_source no_signal"),
         (".xx" + "0" * 20, "new_source no_signal"),
+        (".xx" + "_" * 20, "new_source too_little"),
+        (".xx" + "?" * 20, "new_source unknown"),
         ("..~~~", "phase_unreliable"),
         ("..~~...", ""),
         ("..??", "unknown"),
@@ -127,6 +152,9 @@ def test_a_sites_own_classes_are_weighed_by_the_words_in_them():
     assert weight("free particles") > weight("corona in oil") > weight("corona_outdoor")
     assert weight("delamination") == SETTINGS.default_weight
     assert AlarmSettings(weights={"Delamination": 0.95}).weight("slot_delamination") == 0.95
+    assert weight("corona_coil") == weight("corona") < weight("electrical treeing")
+    [coil] = asset("xx", "corona_coil").latest.sources
+    assert "UV camera" in next_step(coil, [])
     with pytest.raises(ValueError, match="more than"):
         Quorum(5, 4)
 
@@ -163,3 +191,31 @@ def test_an_acknowledged_alarm_opens_again_at_each_doubling_and_only_then():
         opened += [length] * (alarm.state == "open")
         alarms = [acknowledged(alarm)]
     assert opened == [1, 14, 32]
+
+
+@pytest.mark.parametrize(
+    ("unit", "setup", "own_setup", "compared"),
+    [
+        ("V", "", "", False),
+        ("V", "uhf", "uhf", True),
+        ("V", "uhf", "tev", False),
+        ("C", "", "hfct", False),
+    ],
+)
+def test_an_outlier_is_judged_among_like_sensors_alone(unit, setup, own_setup, compared):
+    peers = [asset("xx", name=f"p{n}", sizes=1.0, unit=unit, setup=setup) for n in range(9)]
+    large = asset("xx", name="large", sizes=10.0, unit=unit, setup=own_setup)
+    assert ("outlier" in rules(*peers, large)) == compared
+
+
+def test_mtimes_show_neither_onset_nor_growth_nor_that_a_source_has_gone():
+    [found] = findings(asset("....xxxxxxxx" + "." * 30, sizes=np.arange(42) ** 3, dated=False))
+    assert (found.rules, found.risk) == (("undated",), 30)
+    assert "in 8 of 42 recordings" in found.reason
+    assert "`time` in the manifest" in found.reason
+
+
+def test_a_source_that_had_cleared_is_said_to_have_come_back():
+    [found] = findings(asset("xxx" + "." * 9 + "xx"))
+    assert found.reason.startswith("void came back on 1970-01-13")
+    assert "in 3 before" in found.reason

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from prpd_batch.alarms.assessment import Assessment
-from prpd_batch.alarms.condition import Channel, Track
-from prpd_batch.alarms.survey import Followed, follow_assets
+from prpd_batch.alarms.records import Channel, Track
 from prpd_batch.reporting.pages.charts import Strip, TrendChart, strip, trend_chart
 from prpd_batch.reporting.pages.folder import Folder
 from prpd_batch.reporting.pages.library import Library
@@ -18,7 +17,6 @@ _CHANNELS, _RECORDINGS = 12, 5  # the most that are drawn for an asset, and for 
 @dataclass(frozen=True)
 class SourceView:
     track: Track
-    separated: bool  # its magnitude and rate are its own, not the whole recording's
     probability: float | None  # at its last sighting
     magnitude: TrendChart | None
     rate: TrendChart | None
@@ -41,14 +39,12 @@ def view_channels(
 ) -> Iterator[tuple[int, list[ChannelView]]]:
     """Those with the gravest sources come first."""
     weight = assessment.basis.settings.weight
-    followed = follow_assets(assessment.evidence, assessment.levels, assets)
     chosen = {}
-    for number, own in followed.items():
-        # Only the stored condition knows which sources are cross-talk.
-        pairs = list(zip(assessment.assets[number].channels, own, strict=True))
+    for number, histories in assessment.evidence.histories(assets):
+        pairs = list(zip(assessment.assets[number].channels, histories, strict=True))
         pairs.sort(
             key=lambda pair: (
-                -max((weight(t.source) for t in pair[0].sources if not t.echo_of), default=0)
+                -max((weight(t.source) for t in pair[0].sources if not t.crosstalk_of), default=0)
             )
         )
         chosen[number] = pairs[:_CHANNELS]
@@ -58,11 +54,11 @@ def view_channels(
         views = [
             ChannelView(
                 channel,
-                strip(one.history),
-                [_source(assessment, one, track, recordings) for track in channel.sources],
+                strip(history),
+                [_source(track, recordings) for track in channel.sources],
                 [recordings[row] for row in _shown(channel)],
             )
-            for channel, one in pairs
+            for channel, history in pairs
         ]
         yield number, views
 
@@ -74,14 +70,11 @@ def _shown(channel: Channel) -> list[int]:
     return list(dict.fromkeys(rows))[:_RECORDINGS]
 
 
-def _source(
-    assessment: Assessment, one: Followed, track: Track, recordings: dict[int, RecordingView]
-) -> SourceView:
-    series, last = one.series[track.source], recordings.get(track.last_recording)
-    rows = one.history.recordings[one.sightings[track.source]]
+def _source(track: Track, recordings: dict[int, RecordingView]) -> SourceView:
+    series, last = track.series, recordings.get(track.last_recording)
     charts = (
         trend_chart(series.time_ns, values, trend.before if trend else None)
         for values, trend in ((series.magnitude, track.magnitude), (series.rate_hz, track.rate_hz))
     )
     probability = last.probability.get(track.source) if last else None
-    return SourceView(track, assessment.levels.separates(track.source, rows), probability, *charts)
+    return SourceView(track, probability, *charts)

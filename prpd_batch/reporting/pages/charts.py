@@ -40,10 +40,10 @@ class Strip:
 
 
 def trend_chart(
-    time_ns: Sequence[int], values: Sequence[float], before: float | None
+    time_ns: Sequence[int], values: Sequence[float | None], before: float | None
 ) -> TrendChart | None:
     """On a logarithmic axis, on which every doubling is the same step."""
-    shown = [(time, value) for time, value in zip(time_ns, values, strict=True) if value > 0]
+    shown = [(time, value) for time, value in zip(time_ns, values, strict=True) if value]
     if len(shown) < 2:
         return None
     low, high = (math.log10(end(value for _, value in shown)) for end in (min, max))

@@ -2,13 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
-from prpd_batch.alarms.condition import Asset
-from prpd_batch.alarms.findings import LEVELS
-from prpd_batch.alarms.ledger import Alarm
-from prpd_batch.errors import Rejection
+from prpd_batch.alarms.news import News
+from prpd_batch.alarms.records import LEVELS, Alarm, Asset
 from prpd_batch.pd.verdict import HEALTHY_STATUSES
 from prpd_batch.reporting.pages.folder import INDEX, Folder, digest
 from prpd_batch.reporting.pages.render import render
@@ -18,17 +15,9 @@ STANDINGS = {
     **{level: f"{level} risk" for level in LEVELS},
     "unconfirmed": "unconfirmed",
     "acknowledged": "acknowledged",
+    "repaired": "repaired, not yet recorded",
     "quiet": "no PD",
 }
-
-
-@dataclass(frozen=True)
-class News:
-    new: list[Alarm]
-    earlier: list[Alarm]  # told by an earlier report, within the last day
-    closed: list[Alarm]
-    rejected: list[Rejection]
-    still_rejected: int  # those too
 
 
 def standing(asset: Asset, alarms: Sequence[Alarm]) -> str:
@@ -39,6 +28,8 @@ def standing(asset: Asset, alarms: Sequence[Alarm]) -> str:
         return "unconfirmed"
     if alarms:
         return "acknowledged"
+    if any(channel.awaits_recording for channel in asset.channels):
+        return "repaired"
     healthy = all(channel.last_status in HEALTHY_STATUSES for channel in asset.channels)
     return "quiet" if healthy else "unconfirmed"
 
@@ -69,8 +60,12 @@ def write_fleet(
         rows=rows,
         standings=STANDINGS,
         tally=Counter(row["standing"] for row in rows),
-        news=news,
-        is_new={alarm.id for alarm in (*news.new, *news.earlier)},
+        new=news.in_state("open"),
+        earlier=news.in_state("open", told=True),
+        closed=news.in_state("closed", told=None),
+        rejected=news.rejected(lately=True),
+        still_rejected=len(news.rejections),
+        is_new={alarm.id for alarm in news.in_state("open", told=None)},
         now=now,
         **context,
     )

@@ -10,11 +10,12 @@ import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.alarms.assessment import Assessment
-from prpd_batch.alarms.basis import Basis
+from prpd_batch.alarms.evidence import Basis
 from prpd_batch.alarms.history import VERDICTS
 from prpd_batch.model.separation import separate_many
 from prpd_batch.pd.labels import NO_PD, join_labels, sources_in
 from prpd_batch.pd.shares import on_linear_axis
+from prpd_batch.pd.verdict import REASONS
 from prpd_batch.reporting.colours import colour
 from prpd_batch.reporting.pages import pictures
 from prpd_batch.reporting.pages.folder import Folder
@@ -36,6 +37,8 @@ type Cells = dict[Any, Any]  # a row of a table, by column
 class RecordingView:
     about: Cells
     verdict: str
+    reason: str
+    suggested: str  # by a model that is not checked on its set-up
     sources: list[str]
     owners: list[str]  # those that the model can tell apart, then `none`; empty if it cannot
     probability: dict[str, float]
@@ -46,9 +49,8 @@ class RecordingView:
 def view_recordings(
     folder: Folder, snapshot: Snapshot, assessment: Assessment, library: Library, rows: list[int]
 ) -> dict[int, RecordingView]:
-    basis, columns, words = assessment.basis, assessment.evidence.columns, assessment.evidence.words
-    trusted = {row for row in rows if basis.applies(columns["simulated"][row])}
-    probability = _probabilities(snapshot, basis, sorted(trusted))
+    basis, evidence = assessment.basis, assessment.evidence
+    probability, reasons = _diagnoses(snapshot, basis, rows)
     similar = library.most_like(rows)
     examples = {example for found in similar.values() for example, _ in found}
     everything = sorted({*rows, *examples})
@@ -61,26 +63,44 @@ def view_recordings(
 
     views = {}
     for row in rows:
-        sources = sorted(sources_in(words.text[columns["labels"][row]]))
-        apart = [s for s in basis.classes if s in sources and basis.separates and row in trusted]
+        sources = sorted(sources_in(evidence.text("labels", row)))
+        apart = [s for s in basis.classes if s in sources and basis.separates]
         likes = [
             about[example] | plots[example][0] | {"likeness": likeness}
             for example, likeness in similar[row]
         ]
-        verdict, owners = VERDICTS[columns["verdict"][row]], [*apart, NO_PD] if apart else []
+        verdict, owners = (
+            VERDICTS[evidence.columns["verdict"][row]],
+            [*apart, NO_PD] if apart else [],
+        )
+        confirmed = about[row]["label_source"] == "engineer"
+        reason = "An engineer has confirmed it." if confirmed else reasons.get(row, "")
         chances = probability.get(row, {})
-        views[row] = RecordingView(about[row], verdict, sources, owners, chances, plots[row], likes)
+        views[row] = RecordingView(
+            about[row],
+            verdict,
+            reason,
+            evidence.text("suggested", row),
+            sources,
+            owners,
+            chances,
+            plots[row],
+            likes,
+        )
     _colour_by_source(folder, snapshot, basis, views)
     return views
 
 
-def _probabilities(
+def _diagnoses(
     snapshot: Snapshot, basis: Basis, rows: list[int]
-) -> dict[int, dict[str, float]]:
-    if not rows:
-        return {}
-    table = read_diagnoses(snapshot, basis.model, rows)[[f"p_{name}" for name in basis.classes]]
-    return {row: dict(zip(basis.classes, own, strict=True)) for row, *own in table.itertuples()}
+) -> tuple[dict[int, dict[str, float]], dict[int, str]]:
+    """Each diagnosed recording's probabilities, and the reason for its status in words."""
+    if not basis.model:
+        return {}, {}
+    table = read_diagnoses(snapshot, basis.model, rows)
+    chances = table[[f"p_{name}" for name in basis.classes]].itertuples()
+    reasons = {row: REASONS.get(code, "") for row, code in table[["reason"]].itertuples()}
+    return {row: dict(zip(basis.classes, own, strict=True)) for row, *own in chances}, reasons
 
 
 def _cells(snapshot: Snapshot, pattern: Cells) -> NDArray[np.uint32]:

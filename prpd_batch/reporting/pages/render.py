@@ -8,22 +8,10 @@ from typing import Any
 
 import jinja2
 
-from prpd_batch.alarms.findings import format_rate
+from prpd_batch.alarms.wording import format_rate, plain
 from prpd_batch.pd.units import format_magnitude
 from prpd_batch.reporting.colours import colour
 from prpd_batch.reporting.pages.folder import asset_page
-
-_WORDS = {
-    "new_source": "new source",
-    "magnitude_doubled": "magnitude grown",
-    "rate_doubled": "rate grown",
-    "no_pd": "no PD",
-    "pd": "PD",
-    "no_signal": "no signal",
-    "phase_unreliable": "phase unreliable",
-    "undiagnosed": "no diagnosis",
-    "overdue": "data overdue",
-}
 
 
 def render(template: str, made_from: str, **values: Any) -> str:
@@ -41,7 +29,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters |= {
-        "words": lambda name: _WORDS.get(name, name),
+        "words": plain,
         "count": "{:,}".format,
         "day": "{:%Y-%m-%d}".format,
         "minute": _minute,

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from prpd_batch.alarms.assessment import Assessment
-from prpd_batch.alarms.ledger import Alarm
+from prpd_batch.alarms.news import News
+from prpd_batch.alarms.records import Alarm
 from prpd_batch.alarms.wording import caveats
 from prpd_batch.pd.accuracy import Accuracy
 from prpd_batch.progress import progress
-from prpd_batch.reporting.pages.fleet import STANDINGS, News, standing, write_fleet
+from prpd_batch.reporting.pages.fleet import STANDINGS, standing, write_fleet
 from prpd_batch.reporting.pages.folder import MODEL_PAGE, Folder, asset_page, digest
 from prpd_batch.reporting.pages.library import Library
 from prpd_batch.reporting.pages.model import write_model_page
@@ -77,10 +78,10 @@ def _write_assets(
                     alarms=alarms[asset.name],
                     channels=channels,
                     feedback=feedback[asset.name][:_NOTES_SHOWN],
-                    caveats=caveats([asset], basis.model, basis.model_simulated, basis.withheld),
+                    caveats=caveats([asset], basis.model, basis.model_simulated),
                     model=basis.model,
                     classes=basis.classes,
-                    named=f" --model {basis.model}" if basis.named else "",
+                    named="" if basis.is_current else f" --model {basis.model}",
                 )
                 folder.write_page(asset_page(asset.name), html)
                 advance(1)
