@@ -12,12 +12,14 @@ from prpd_batch.errors import UsageError
 # The real command line, made to commit after every few recordings so that kills land among commits.
 _EAGER = """
 import sys
-import prpd_batch.jobs.ingest as ingest, prpd_batch.jobs.score as score
+import prpd_batch.jobs.ingest as ingest
 from prpd_batch.cli import main
+from prpd_batch.engines import dask
+from prpd_batch.model import scoring
 ingest._BATCH_SOURCES = 8
-ingest._BATCHES_PER_WORKER = score._BATCHES_PER_WORKER = 1
-ingest._ROUND_S = score._ROUND_S = 0
-score._BATCH_PATTERNS = 32
+ingest._BATCHES_PER_WORKER = scoring.BATCHES_PER_WORKER = 1
+ingest._ROUND_S = dask.ROUND_S = 0
+scoring.BATCH_PATTERNS = 32
 if __name__ == "__main__":
     print("started", file=sys.stderr, flush=True)
     main()

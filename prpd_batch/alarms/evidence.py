@@ -18,12 +18,12 @@ from prpd_batch.alarms.history import VERDICTS, History
 from prpd_batch.alarms.records import TOO_LITTLE, UNCHECKED
 from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.tables import EVIDENCE, STRINGS
-from prpd_batch.model.separation import can_separate
+from prpd_batch.model.card import Card, load_card
 from prpd_batch.pd.labels import NO_PD, sources_in
 from prpd_batch.pd.verdict import HEALTHY_STATUSES
 from prpd_batch.store.diagnoses import diagnosis_tables
 from prpd_batch.store.feedback import FEEDBACK
-from prpd_batch.store.models import current_model, read_card, resolve_model
+from prpd_batch.store.models import current_model, resolve_model
 from prpd_batch.store.recordings import RECORDINGS, STATES
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import TableSchema
@@ -36,33 +36,36 @@ _VERDICT_BY_REASON = {"unchecked_setup": UNCHECKED, "too_few_pulses": TOO_LITTLE
 
 @dataclass(frozen=True)
 class Basis:
-    """What alarms rest on: the site's settings, and a model."""
+    """What alarms rest on: the site's settings, and a model unless the store has none."""
 
     settings: AlarmSettings
-    model: str = ""  # empty if the store has none
-    classes: tuple[str, ...] = ()
-    model_simulated: bool = False
-    separates: bool = False
-    is_current: bool = True
+    card: Card | None = None
 
     @classmethod
     def of(cls, snapshot: Snapshot, settings: AlarmSettings, model: str | None) -> "Basis":
         if model is None and current_model(snapshot) is None:
             return cls(settings)
-        card = read_card(snapshot, resolve_model(snapshot, model))
-        is_current = card["id"] == resolve_model(snapshot, None)
-        return cls(
-            settings,
-            card["id"],
-            tuple(card["classes"]),
-            card["simulated"],
-            can_separate(card),
-            is_current,
-        )
+        return cls(settings, load_card(snapshot, resolve_model(snapshot, model)))
+
+    @property
+    def model(self) -> str:
+        return self.card.id if self.card else ""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.card.classes if self.card else ()
+
+    @property
+    def model_simulated(self) -> bool:
+        return bool(self.card and self.card.simulated)
 
     @property
     def digest(self) -> int:
-        return xxhash.xxh3_64_intdigest(msgspec.json.encode([self, __version__], order="sorted"))
+        made_from = [self.settings, self.model, __version__]
+        return xxhash.xxh3_64_intdigest(msgspec.json.encode(made_from, order="sorted"))
+
+    def separates(self, source: str) -> bool:
+        return bool(self.card and self.card.separates and source in self.card.sources)
 
 
 class StringTable:

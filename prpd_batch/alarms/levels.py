@@ -35,9 +35,6 @@ class Levels:
         self._evidence, self._snapshot = evidence, evidence.snapshot
         self._new: list[pandas.DataFrame] = []
 
-    def separates(self, source: str) -> bool:
-        return self._evidence.basis.separates and source in self._evidence.basis.classes
-
     def measure(self, wanted: Sequence[tuple[str, Rows]]) -> list[Series]:
         """For each source, in these recordings of one channel."""
         if not wanted:
@@ -47,7 +44,7 @@ class Levels:
         rows = np.concatenate([rows for _, rows in wanted])
         last = np.repeat([rows[-1] for _, rows in wanted], lengths)
         source = np.repeat([strings.number(source) for source, _ in wanted], lengths)
-        apart = np.repeat([self.separates(source) for source, _ in wanted], lengths)
+        apart = np.repeat([self._evidence.basis.separates(source) for source, _ in wanted], lengths)
 
         values = np.empty((len(rows), 2))
         values[apart] = self._recalled(rows[apart], source[apart], self._evidence.basis.model)

@@ -75,7 +75,7 @@ def _add_trends(
         skipped.append(len(shown))
     for (_, track), series, first in zip(tracks, levels.measure(wanted), skipped, strict=True):
         dated = evidence.columns["dated"][series.recordings].tolist()
-        track.series, track.separated = series, levels.separates(track.source)
+        track.series, track.separated = series, evidence.basis.separates(track.source)
         track.magnitude, track.rate_hz = (
             trend(
                 list(zip(series.time_ns, values, dated, strict=True))[first:],

@@ -16,12 +16,13 @@ from prpd_batch.alarms.feedback import Cells
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import Location
+from prpd_batch.model.card import load_card
 from prpd_batch.pd.labels import sources_in
 from prpd_batch.readers.manifest.cells import parse_labels
 from prpd_batch.readers.manifest.times import parse_time
 from prpd_batch.store.feedback import FeedbackEntry, add_feedback, read_feedback
 from prpd_batch.store.lookup import Name, find_recordings
-from prpd_batch.store.models import model_ids, read_card
+from prpd_batch.store.models import model_ids
 from prpd_batch.store.recordings import RECORDINGS, read_recordings
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
@@ -139,7 +140,7 @@ def _refuse_new_classes(snapshot: Snapshot, labels: str) -> None:
     """A slip of the keyboard would raise an alarm, and become a class of the next model."""
     in_use = read_recordings(snapshot, ["labels"])["labels"].unique()
     known = {"none", *(name for text in in_use for name in sources_in(text))}
-    known.update(*(read_card(snapshot, model_id)["classes"] for model_id in model_ids(snapshot)))
+    known.update(*(load_card(snapshot, model_id).classes for model_id in model_ids(snapshot)))
     for name in sorted(sources_in(labels) - known):
         near = get_close_matches(name, sorted(known), n=1, cutoff=0.6)
         hint = f"Did you mean {near[0]!r}?" if near else f"There are: {', '.join(sorted(known))}."

@@ -8,8 +8,10 @@ import pandas
 from prpd_batch.alarms.assessment import assess
 from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.tables import BOOKKEEPING, as_table, read_alarms
+from prpd_batch.model.card import load_card
+from prpd_batch.model.setups import own_labels
 from prpd_batch.store.diagnoses import read_diagnoses
-from prpd_batch.store.models import read_card, resolve_model
+from prpd_batch.store.models import resolve_model
 from prpd_batch.store.recordings import QUANTITIES, RECORDINGS, read_recordings
 from prpd_batch.store.snapshot import Snapshot
 
@@ -20,15 +22,15 @@ _IDENTITY = ["path", "asset", "channel", "time"]
 
 def _diagnoses(snapshot: Snapshot, _settings: AlarmSettings, model: str | None) -> pandas.DataFrame:
     model_id = resolve_model(snapshot, model)
-    simulated = read_card(snapshot, model_id)["simulated"]
-    recordings = read_recordings(snapshot, [*_IDENTITY, "origin", "labels", "label_source"])
+    simulated = load_card(snapshot, model_id).simulated
+    recordings = read_recordings(snapshot, [*_IDENTITY, "origin"])
     diagnoses = read_diagnoses(snapshot, model_id).drop(columns="scored")
     frame = recordings[_IDENTITY].assign(model=model_id).join(diagnoses, how="inner")
     frame["origin"] = recordings.origin
     frame["model_origin"] = "simulated" if simulated else "measured"
     # Last, so that the columns before them keep their places.
     frame["reason"] = frame.pop("reason")
-    frame["confirmed"] = recordings["labels"].where(recordings["label_source"] != "family", "")
+    frame["confirmed"] = own_labels(snapshot).reindex(frame.index, fill_value="")
     if missing := len(recordings) - len(frame):
         _log.warning(
             "%d recordings are left out, as %s has not diagnosed them. Run `prpd-batch score`%s.",
@@ -53,7 +55,7 @@ def _alarms(snapshot: Snapshot, settings: AlarmSettings, model: str | None) -> p
     frame = as_table(read_alarms(snapshot) | assessment.alarms).drop(columns=list(BOOKKEEPING))
     about = RECORDINGS.read(snapshot, ["path", "origin"], frame["recording"])
     origins = {"": ""} | {
-        model_id: "simulated" if read_card(snapshot, model_id).get("simulated") else "measured"
+        model_id: "simulated" if load_card(snapshot, model_id).simulated else "measured"
         for model_id in set(frame["model"]) - {""}
     }
     frame = frame.drop(columns=["first_recording", "recording", "simulated"]).assign(

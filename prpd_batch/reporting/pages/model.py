@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from prpd_batch.model.card import Card
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy
 from prpd_batch.pd.metrics import Calibration
 from prpd_batch.reporting.pages.folder import MODEL_PAGE, Folder, digest
@@ -17,7 +18,7 @@ _SIZE_INCHES = (4.6, 3.2)
 def write_model_page(
     folder: Folder,
     accuracies: Sequence[Accuracy],
-    cards: Mapping[str, Mapping[str, Any]],
+    cards: Mapping[str, Card],
     in_use: str,
     caveats: Sequence[str],
 ) -> None:
@@ -28,7 +29,7 @@ def write_model_page(
         {
             "accuracy": accuracy,
             "card": cards[accuracy.model],
-            "loss": _plot(folder, _loss_curves, cards[accuracy.model].get("curves", [])),
+            "loss": _plot(folder, _loss_curves, cards[accuracy.model].curves),
             "subsets": [
                 {
                     "name": name,

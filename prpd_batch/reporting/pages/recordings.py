@@ -64,7 +64,7 @@ def view_recordings(
     views = {}
     for row in rows:
         sources = sorted(sources_in(evidence.text("labels", row)))
-        apart = [s for s in basis.classes if s in sources and basis.separates]
+        apart = [s for s in basis.classes if s in sources and basis.separates(s)]
         likes = [
             about[example] | plots[example][0] | {"likeness": likeness}
             for example, likeness in similar[row]

@@ -7,6 +7,7 @@ from prpd_batch.alarms.assessment import Assessment
 from prpd_batch.alarms.news import News
 from prpd_batch.alarms.records import Alarm
 from prpd_batch.alarms.wording import caveats
+from prpd_batch.model.card import load_card
 from prpd_batch.pd.accuracy import Accuracy
 from prpd_batch.progress import progress
 from prpd_batch.reporting.pages.fleet import STANDINGS, standing, write_fleet
@@ -15,7 +16,7 @@ from prpd_batch.reporting.pages.library import Library
 from prpd_batch.reporting.pages.model import write_model_page
 from prpd_batch.reporting.pages.render import render
 from prpd_batch.store.feedback import read_feedback
-from prpd_batch.store.models import read_card
+from prpd_batch.store.models import current_model
 from prpd_batch.store.snapshot import Snapshot
 
 _ASSETS_AT_ONCE, _NOTES_SHOWN = 500, 20
@@ -34,7 +35,7 @@ def write_pages(
     for alarm in (*assessment.in_state("open"), *assessment.in_state("acknowledged")):
         alarms[alarm.asset].append(alarm)
     _write_assets(folder, snapshot, assessment, alarms)
-    cards = {one.model: read_card(snapshot, one.model) for one in accuracy}
+    cards = {one.model: load_card(snapshot, one.model) for one in accuracy}
     notes = assessment.caveats()
     write_model_page(folder, accuracy, cards, basis.model, notes)
     context = {"caveats": notes, "model": basis.model, "classes": basis.classes}
@@ -46,6 +47,7 @@ def _write_assets(
     folder: Folder, snapshot: Snapshot, assessment: Assessment, alarms: Mapping[str, list[Alarm]]
 ) -> None:
     basis, assets, library = assessment.basis, assessment.assets, Library(snapshot)
+    named = "" if basis.model == (current_model(snapshot) or "") else f" --model {basis.model}"
     feedback: defaultdict[str, list[str]] = defaultdict(list)
     for entry in read_feedback(snapshot)[::-1]:
         feedback[entry.asset].append(str(entry))
@@ -55,6 +57,7 @@ def _write_assets(
             [(a.id, a.state, a.risk, a.reason, a.raised) for a in alarms[asset.name]],
             feedback[asset.name],
             library.digest,
+            named,
         )
         for number, asset in assets.items()
     }
@@ -81,7 +84,7 @@ def _write_assets(
                     caveats=caveats([asset], basis.model, basis.model_simulated),
                     model=basis.model,
                     classes=basis.classes,
-                    named="" if basis.is_current else f" --model {basis.model}",
+                    named=named,
                 )
                 folder.write_page(asset_page(asset.name), html)
                 advance(1)
