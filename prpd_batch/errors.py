@@ -1,5 +1,6 @@
 """Every failure that a user can act on, with the exit code that it earns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -48,3 +49,9 @@ class Rejection:
 
     def __str__(self) -> str:
         return f"{self.path} [{self.reason}]: {self.message}"
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """For a message: `a, b, c and 12 more`."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -34,6 +34,15 @@ def write(path, magnitude, seconds, phase=None, **companions):
     return path
 
 
+def write_list(path, magnitude, seconds, phase, digits="%.5g", unit="pC"):
+    """The same pulses as a spreadsheet holds them. `seconds` may be None."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    columns = [magnitude * 1e12, phase * 360, *([] if seconds is None else [seconds])]
+    header = ",".join([f"q [{unit}]", "phase", "time"][: len(columns)])
+    formats = [digits, digits, "%.7f"][: len(columns)]
+    np.savetxt(path, np.column_stack(columns), formats, ",", header=header, comments="")
+
+
 def write_fleet(root, files, first=0, **options):
     for n in range(first, first + files):
         stamp = f"2026{1 + n // 28 % 12:02d}{1 + n % 28:02d}_12h00m00s{n % 1000:03d}ms"
@@ -47,7 +56,8 @@ def histogram(magnitude, phase, scale):
 
 
 def recordings(store):
-    return prpd_batch.open_store(store)["recordings"].to_dataset().to_pandas().set_index("path")
+    table = prpd_batch.open_store(store)["recordings"].to_dataset().to_pandas()
+    return table.set_index("path").sort_index(axis=1)
 
 
 def content(store):

@@ -1,36 +1,45 @@
-"""What a worker does: decode sources, keep their images, and later write them as whole shards."""
+"""What a worker does: decode recordings, keep their images, and write them as whole shards."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
-from prpd_batch.errors import PrpdError, RejectedError
-from prpd_batch.ingestion.inventory import Item
+from prpd_batch.errors import PrpdError, RejectedError, UsageError
+from prpd_batch.ingestion.inventory import Item, item_of
+from prpd_batch.locations import Location, absolute
 from prpd_batch.pd.patterns import Pattern, bin_recording
 from prpd_batch.pd.units import UNITS, Scale
 from prpd_batch.readers.archive import Archive
-from prpd_batch.readers.formats import READERS
+from prpd_batch.readers.formats import READERS, find_file_sets
+from prpd_batch.readers.manifest.cells import PARSERS
+from prpd_batch.readers.protocol import Entry, File
 from prpd_batch.store.images import SHARD_ROWS
 from prpd_batch.store.patterns import IMAGES, PATTERNS
+from prpd_batch.store.recordings import key_of_hash
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
 PATTERN_COLUMNS = [name for name in PATTERNS.columns if name != "recording"]
+_HEAD_BYTES = (64, 512, 4096, 32_768)
 
 type Compressed = tuple[bytes, ...]  # one pattern's IMAGES
+type Windows = list[tuple[NDArray[np.uint32], int]]  # log_counts and log_base
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """All that the driver learns of a source."""
+    """All that the driver learns of a recording."""
 
     item: Item
-    columns: dict[str, Any]  # of `recordings`; holds `reason` if the source is rejected
+    columns: dict[str, Any]  # of `recordings`; holds `reason` if it is rejected
     patterns: list[tuple[Any, ...]] = field(default_factory=list)  # PATTERN_COLUMNS
     image_bytes: int = 0
+    is_binned: bool = False  # the file held counts, not pulses
 
 
 class Decoded(NamedTuple):
@@ -38,11 +47,20 @@ class Decoded(NamedTuple):
     images: list[Compressed]
 
 
+class Pick(NamedTuple):
+    """A pattern that a worker holds."""
+
+    batch: int
+    position: int  # of its recording in the batch
+    pattern: int
+    hash: str
+
+
 @dataclass(frozen=True)
 class Batch:
     """What a worker holds between decoding and writing."""
 
-    sources: list[Decoded]
+    decoded: list[Decoded]
 
 
 def decode_batch(archive: Archive, scales: Sequence[Scale], items: Sequence[Item]) -> Batch:
@@ -50,11 +68,55 @@ def decode_batch(archive: Archive, scales: Sequence[Scale], items: Sequence[Item
 
 
 def outcomes_of(batch: Batch) -> list[Outcome]:
-    return [decoded.outcome for decoded in batch.sources]
+    return [decoded.outcome for decoded in batch.decoded]
+
+
+def windows_of(position: int, batch: Batch) -> Windows:
+    outcome, images = batch.decoded[position]
+    window, base = map(PATTERN_COLUMNS.index, ("window", "log_base"))
+    stack, at = IMAGES["log_counts"], list(IMAGES).index("log_counts")
+    by_window = {
+        row[window]: (stack.expand(chunks[at]), row[base])
+        for row, chunks in zip(outcome.patterns, images, strict=True)
+    }
+    return list(by_window.values())
+
+
+def decode_file(
+    path: Location, unit: str | None = None, layout: str = ""
+) -> tuple[dict[str, Any], list[Pattern]]:
+    """One recording, with no store or manifest: its columns of `recordings`, and its patterns.
+
+    `path` is any of its files. Raises RejectedError if it cannot be read.
+    """
+    folder, _, name = absolute(path).rpartition("/")
+    archive = Archive(folder or "/")
+    files = archive.siblings(name)
+    if name not in files:
+        raise UsageError(f"There is no file {path}.")
+    file_set = next((s for s in find_file_sets(files) if files[name] in s.files), None)
+    if file_set is None:
+        raise RejectedError("unrecognised", "no reader knows a file of this name.")
+    try:
+        stated = PARSERS["unit"](unit) if unit else Entry.unit
+    except ValueError as error:
+        raise UsageError(f"The unit {unit!r} {error}") from None
+    entry = Entry(unit=str(stated), unit_is_stated=bool(unit), layout=layout.lower())
+    try:
+        columns, patterns, _ = _bin(archive, (), item_of(folder, file_set, entry), lambda p: p)
+    except OSError as error:
+        raise RejectedError("unreadable", f"it cannot be read: {error.strerror}.") from None
+    return columns, patterns
+
+
+def same_start(one: int, other: int) -> bool:
+    """Whether two files with these head keys begin alike, as far as both go."""
+    parts = np.array([one, other], np.uint64).view(np.uint16).reshape(2, -1)
+    return bool(((parts[0] == parts[1]) | (parts == 0).any(axis=0)).all())
 
 
 def decode(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
-    """Never fails for a fault of the source: that becomes its outcome."""
+    """Never fails for a fault of the files: that becomes its outcome."""
     if item.fault:
         return _rejected(item, item.fault.reason, item.fault.message)
     try:
@@ -62,7 +124,7 @@ def decode(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
             decoded = _read(archive, scales, item)
         except RejectedError as error:
             decoded = _rejected(item, error.reason, error.message)
-        if any(map(archive.has_changed, item.source.files)):
+        if any(map(archive.has_changed, item.file_set.files)):
             message = "it changed while it was read. The next run will retry it."
             return _rejected(item, "changing", message)
     except Exception as error:  # zips, remote file systems and parsers each have their own
@@ -79,16 +141,16 @@ def write_images(
     location: str,
     fork: Snapshot,
     first_row: int,
-    picks: Sequence[tuple[int, int, int, str]],
+    picks: Sequence[Pick],
     *batches: Batch,
 ) -> Snapshot:
-    """Write the picked (batch, source, pattern, hash) from `first_row` on. Owns their shards."""
+    """Write the picked patterns from `first_row` on. Owns their shards."""
     Store.require_shared(location, fork)
     patterns = []
-    for batch, source, pattern, expected in picks:
-        outcome, images = batches[batch].sources[source]
+    for batch, position, pattern, expected in picks:
+        outcome, images = batches[batch].decoded[position]
         if outcome.columns.get("hash") != expected:  # decoded again after its worker died
-            raise PrpdError(f"{outcome.item.source.path} changed during ingest. Run again.")
+            raise PrpdError(f"{outcome.item.file_set.path} changed during ingest. Run again.")
         patterns.append(images[pattern])
     done = 0
     while done < len(patterns):
@@ -100,8 +162,29 @@ def write_images(
 
 
 def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
-    source, entry = item.source, item.entry
-    pulses = READERS[source.reader].read(archive.open, source.files, entry)
+    columns, patterns, is_binned = _bin(archive, scales, item, _compress)
+    columns["head_key"] = _head_key(archive, item.file_set.files[0])
+    rows, images = map(list, zip(*patterns, strict=True))
+    size = sum(len(chunk) for chunks in images for chunk in chunks)
+    return Decoded(Outcome(item, columns, rows, size, is_binned), images)
+
+
+def _head_key(archive: Archive, file: File) -> int:
+    """Sixteen bits, never 0, for each of the first lengths that the file reaches."""
+    with archive.open(file) as stream:
+        head = stream.read(_HEAD_BYTES[-1])
+    digests = [
+        xxhash.xxh3_64_intdigest(head[:n]) % 0xFFFF + 1 for n in _HEAD_BYTES if n <= len(head)
+    ]
+    return sum(part << 16 * at for at, part in enumerate(digests))
+
+
+def _bin[T](
+    archive: Archive, scales: Sequence[Scale], item: Item, keep: Callable[[Pattern], T]
+) -> tuple[dict[str, Any], list[T], bool]:
+    """The columns, what `keep` makes of each pattern, and whether the file held counts."""
+    (reader, files), entry = item.file_set, item.entry
+    pulses = READERS[reader].read(archive.open, files, entry)
     unit = UNITS[pulses.unit][0]
     asked, listed = (
         [s.value for s in some if s.unit == unit] for some in (scales, entry.charge_scales)
@@ -111,14 +194,16 @@ def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
         scales=asked or listed,
         phase_offset_deg=entry.phase_offset_deg,
         duration_s=entry.duration_s,
-        keep=_compress,
+        keep=keep,
     )
     content = binned.hash
     if not binned.quantities.pulses:  # empty recordings are not copies of each other
-        content = xxhash.xxh3_128_hexdigest(ascii((source.path, source.files[0].mtime_ns)).encode())
+        content = xxhash.xxh3_128_hexdigest(ascii((files[0].path, files[0].mtime_ns)).encode())
     columns = vars(binned.quantities) | {
         "hash": content,
-        "hash_key": int(content[:16], 16),
+        "hash_key": key_of_hash(content),
+        "format": reader,
+        "file_time": pulses.started.isoformat() if pulses.started else "",
         "unit": unit,
         "duration_s": binned.duration_s,
         "duration_source": "manifest" if entry.duration_s > 0 else pulses.duration_source,
@@ -127,9 +212,7 @@ def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
         "sync_fault": binned.sync_fault,
         **binned.timing,
     }
-    rows, images = map(list, zip(*binned.patterns, strict=True))
-    size = sum(len(chunk) for chunks in images for chunk in chunks)
-    return Decoded(Outcome(item, columns, rows, size), images)
+    return columns, binned.patterns, pulses.full_scale > 0
 
 
 def _compress(pattern: Pattern) -> tuple[tuple[Any, ...], Compressed]:

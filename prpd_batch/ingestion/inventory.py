@@ -4,22 +4,24 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas
 import xxhash
 
 from prpd_batch.errors import PrpdError, Rejection
+from prpd_batch.ingestion.manifest_check import CheckedManifest, check_manifest
 from prpd_batch.pd.units import UNITS, Scale
-from prpd_batch.readers.archive import Archive
-from prpd_batch.readers.formats import find_sources
+from prpd_batch.readers.archive import Archive, printable
+from prpd_batch.readers.formats import find_file_sets, reader_version
 from prpd_batch.readers.manifest import describe, manifest_file
 from prpd_batch.readers.protocol import Entry, File, FileSet
-
-_NO_ENTRY = Entry(asset="", channel="", time_ns=0, time_source="", timezone="", group="")
+from prpd_batch.store.snapshot import Snapshot
 
 
 class Item(NamedTuple):
-    """One source, or one thing that could not be listed."""
+    """One recording's files, or one thing that could not be listed."""
 
-    source: FileSet
+    file_set: FileSet
     entry: Entry
     path_key: int
     file_key: int
@@ -28,48 +30,78 @@ class Item(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.source.files)
+        return sum(file.size for file in self.file_set.files)
+
+    @property
+    def reader_key(self) -> int:
+        """A file that was not stored is tried again when this changes."""
+        reader = self.file_set.reader
+        return digest(reader, reader and reader_version(reader), self.entry.unit_is_stated)
 
 
 @dataclass(frozen=True)
 class Inventory:
     archive: Archive
-    items: list[Item]  # in order of path
-    path_keys: frozenset[int]
+    manifest: CheckedManifest
+    items: dict[int, Item]  # by path_key, in order of path
     scales: tuple[Scale, ...]  # asked for by this run
     scales_key: int
-    unrecognised: int
+    unclaimed: list[File]  # by any reader
     notes: list[str]
 
+    @property
+    def root(self) -> str:
+        """As the store has it."""
+        return printable(self.archive.root)
 
-def take_inventory(root: str, scales: tuple[Scale, ...], skip: str) -> Inventory:
+    def lists(self, rows: pandas.DataFrame) -> "pandas.Series[bool]":
+        return rows["path_key"].isin(np.fromiter(self.items, np.uint64))
+
+
+def take_inventory(
+    root: str, scales: tuple[Scale, ...], skip: str, known: Snapshot | None
+) -> Inventory:
+    """`known` is the store as it stands, if there is one."""
     archive = Archive(root)
     listing = archive.list(skip)
-    manifest = manifest_file(listing.files)
-    files = {path: file for path, file in listing.files.items() if file is not manifest}
-    sources = find_sources(files)
-    if not sources and not listing.faults:
+    manifest_at = manifest_file(listing.files)
+    files = {path: file for path, file in listing.files.items() if file is not manifest_at}
+    file_sets = find_file_sets(files)
+    if not file_sets and not listing.faults:
         raise PrpdError(
             f"None of the {len(files):,} files in {root} is a recording. Is the archive mounted?"
         )
-    entries, notes = describe(archive.open, listing.files, sources)
+    manifest = check_manifest(archive, manifest_at, known)
+    entries, notes = describe(file_sets, manifest.trusted)
     asked = {scale.unit for scale in scales}
-    if asked and (others := sum(UNITS[entry.unit][0] not in asked for entry in entries)):
+    if manifest.fault:
+        notes = [manifest.fault]
+    elif asked and (others := sum(UNITS[entry.unit][0] not in asked for entry in entries)):
         notes.append(f"{others:,} recordings are in no unit of --charge-scale, and keep their own.")
-    items = [_item(root, *described) for described in zip(sources, entries, strict=True)]
+    items = [item_of(root, *described) for described in zip(file_sets, entries, strict=True)]
     for fault in listing.faults:
-        source = FileSet("", (File(fault.path, 0, 0, fault.reason),))
-        items.append(_item(root, source, _NO_ENTRY)._replace(fault=fault))
-    items.sort(key=lambda item: item.source.path)
-    claimed = {file.path for source in sources for file in source.files}
+        file_set = FileSet("", (File(fault.path, 0, 0, fault.reason),))
+        items.append(item_of(root, file_set, Entry())._replace(fault=fault))
+    items.sort(key=lambda item: item.file_set.path)
+    claimed = {file.path for file_set in file_sets for file in file_set.files}
     return Inventory(
         archive=archive,
-        items=items,
-        path_keys=frozenset(item.path_key for item in items),
+        manifest=manifest,
+        items={item.path_key: item for item in items},
         scales=scales,
         scales_key=digest(*map(tuple, scales)),
-        unrecognised=len(files) - len(claimed),
+        unclaimed=[file for path, file in files.items() if path not in claimed],
         notes=notes,
+    )
+
+
+def item_of(root: str, file_set: FileSet, entry: Entry) -> Item:
+    return Item(
+        file_set,
+        entry,
+        path_key=digest(root, file_set.path),
+        file_key=digest(*((file.size, file.version) for file in file_set.files)),
+        reading_key=digest(*_reading(entry).values()),
     )
 
 
@@ -81,50 +113,41 @@ def description(entry: Entry) -> dict[str, Any]:
         "time": entry.time_ns,
         "time_source": entry.time_source,
         "timezone": entry.timezone,
-        "labels": entry.labels,
-        "group": printable(entry.group),
-        "split": entry.split,
+        "stated_labels": entry.labels,
+        "stated_group": entry.group,
+        "stated_split": entry.split,
         "origin": entry.origin,
+        "setup": entry.setup,
+        "phase_reference": entry.phase_reference,
     }
 
 
 def entry_key(entry: Entry) -> int:
-    return digest(*description(entry).values())
+    """Leaves out an mtime, since touching a file does not make its recording newer."""
+    described = description(entry)
+    if entry.time_source == "mtime":
+        del described["time"]
+    return digest(*described.values())
 
 
 def recipe(item: Item) -> str:
     """All that decoding this item takes, as JSON."""
-    return json.dumps([item.source, _reading(item.entry)])
+    return json.dumps([item.file_set, _reading(item.entry)])
 
 
 def item_from_recipe(text: str) -> Item:
     (reader, files), reading = json.loads(text)
     reading["charge_scales"] = tuple(Scale(*scale) for scale in reading["charge_scales"])
-    source = FileSet(reader, tuple(File(*file) for file in files))
-    return _item("", source, replace(_NO_ENTRY, **reading))
+    file_set = FileSet(reader, tuple(File(*file) for file in files))
+    return item_of("", file_set, replace(Entry(unit_is_stated=True), **reading))
 
 
 def digest(*parts: object) -> int:
     return xxhash.xxh3_64_intdigest(ascii(parts).encode())
 
 
-def printable(name: str) -> str:
-    """A file name whose bytes are not UTF-8, in a form that can be stored."""
-    return name.encode(errors="backslashreplace").decode()
-
-
-def _item(root: str, source: FileSet, entry: Entry) -> Item:
-    return Item(
-        source,
-        entry,
-        path_key=digest(root, source.path),
-        file_key=digest(*((file.size, file.version) for file in source.files)),
-        reading_key=digest(*_reading(entry).values()),
-    )
-
-
 def _reading(entry: Entry) -> dict[str, Any]:
-    """The settings whose change has a source read, and so diagnosed, again."""
+    """The settings whose change has a recording read, and so diagnosed, again."""
     return {
         "unit": entry.unit,
         "phase_offset_deg": entry.phase_offset_deg,

@@ -1,31 +1,28 @@
-"""Deciding what a decoded source is: new, changed, moved, a copy, or rejected."""
+"""Deciding what a decoded recording is: new, changed, moved, a copy, or rejected."""
 
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from prpd_batch.errors import Rejection
-from prpd_batch.ingestion.decode import Outcome
-from prpd_batch.ingestion.inventory import (
-    Inventory,
-    Item,
-    description,
-    entry_key,
-    printable,
-    recipe,
-)
+from prpd_batch.ingestion import damage
+from prpd_batch.ingestion.decode import Outcome, Windows
+from prpd_batch.ingestion.inventory import Inventory, Item, description, entry_key, recipe
+from prpd_batch.labels import record_statements, settle
 from prpd_batch.locations import is_local
+from prpd_batch.readers.archive import printable
+from prpd_batch.readers.manifest import with_file_time
 from prpd_batch.store.patterns import PATTERNS
 from prpd_batch.store.recordings import KEYS, RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
 type Row = dict[str, Any]
 
-_COLUMNS = ["archive", "path", "state", "hash", "message", "labels", "label_source", *KEYS]
+_COLUMNS = ["archive", "path", "state", "hash", "message", "file_time", *KEYS]
 
 
 class Ledger:
@@ -34,9 +31,11 @@ class Ledger:
     def __init__(
         self, snapshot: Snapshot, inventory: Inventory, outcomes: Sequence[Outcome]
     ) -> None:
+        record_statements(snapshot)
+        self.read = len(outcomes)
         self.counts: Counter[str] = Counter()
         self.rejected: list[Rejection] = []
-        self._inventory, self._now_ns = inventory, time.time_ns()
+        self._snapshot, self._inventory, self._now_ns = snapshot, inventory, time.time_ns()
         self._first_new, self._next_pattern = RECORDINGS.length(snapshot), PATTERNS.length(snapshot)
         self._new: list[Row] = []
         self._edited: dict[int, Row] = {}
@@ -47,10 +46,11 @@ class Ledger:
         paths = np.array([o.item.path_key for o in outcomes], np.uint64)
         hashes = np.array([o.columns["hash_key"] for o in outcomes if o.patterns], np.uint64)
         related = keys.index[keys.path_key.isin(paths) | keys.hash_key.isin(hashes)]
-        for row in RECORDINGS.read(snapshot, _COLUMNS, related).reset_index().to_dict("records"):
+        table = RECORDINGS.read(snapshot, _COLUMNS + damage.COLUMNS, related)
+        for row in table.reset_index().to_dict("records"):
             self._remember({str(name): value for name, value in row.items()})
 
-    def enter(self, outcome: Outcome) -> int | None:
+    def enter(self, outcome: Outcome, windows: Callable[[], Windows]) -> int | None:
         """Record an outcome. Returns its row if its patterns are to be stored."""
         item = outcome.item
         own = [
@@ -58,9 +58,16 @@ class Ledger:
             for row in self._by_path[item.path_key]
             if row["state"] != "superseded" and row["path_key"] == item.path_key
         ]
-        if "reason" in outcome.columns:
-            # What was read of an earlier, whole version of the file stays.
-            self._reject(outcome, [row for row in own if row["state"] != "stored"])
+        # What was read of an earlier, whole version of the files stays.
+        earlier = next((row for row in own if row["state"] in ("stored", "copy")), None)
+        reason, message = (outcome.columns.get(name, "") for name in ("reason", "message"))
+        if earlier and reason == "unrecognised":
+            reason, message = "damaged", f"it was a recording, but now {message} {damage.KEPT}"
+        elif earlier and not reason:
+            message = damage.damage_to(self._snapshot, earlier, outcome, windows)
+            reason = "damaged" if message else ""
+        if reason:
+            self._reject(item, reason, message, [row for row in own if row is not earlier])
             return None
         same = self._by_hash[outcome.columns["hash"]]
         twin = next((row for row in same if row["state"] == "stored"), None)
@@ -68,13 +75,13 @@ class Ledger:
             self._copy(outcome, own, twin)
         elif twin and self._was_read_alike(twin, item):
             self.counts["unchanged" if twin in own else "moved"] += 1
-            self._supersede([row for row in own if row is not twin])
-            self._edit(twin, self._whereabouts(item))
+            self._confirm(twin, outcome, own)
         else:
-            return self._store(outcome, [*own, twin] if twin else own, same)
+            return self._store(outcome, [*own, twin] if twin else own)
         return None
 
-    def write(self, snapshot: Snapshot) -> None:
+    def write(self) -> None:
+        snapshot = self._snapshot
         edited = [self._edited[number] for number in sorted(self._edited)]
         values = {name: [row[name] for row in edited] for name in _COLUMNS}
         RECORDINGS.write(snapshot, sorted(self._edited), values)
@@ -85,8 +92,13 @@ class Ledger:
                 for name, column in RECORDINGS.columns.items()
             },
         )
+        # Upkeep settles all new rows at the end of the run. These cannot wait for that.
+        shared = [row for row in self._new if row["hash"] and self._by_hash[row["hash"]][1:]]
+        relinked = [row for row in self._new if row["same_pulses_key"]]
+        if urgent := [row["recording"] for row in (*edited, *shared, *relinked)]:
+            settle(snapshot, urgent)
 
-    def _store(self, outcome: Outcome, replaced: list[Row], same: list[Row]) -> int:
+    def _store(self, outcome: Outcome, replaced: list[Row]) -> int:
         count = len(outcome.patterns)
         self.counts.update(
             added=1, patterns=count, replaced=any(row["state"] == "stored" for row in replaced)
@@ -94,69 +106,82 @@ class Ledger:
         self._supersede(replaced)
         row = {"first_pattern": self._next_pattern, "pattern_count": count}
         self._next_pattern += count
-        for earlier in same:
-            if earlier["label_source"] == "engineer":
-                row |= {name: earlier[name] for name in ("labels", "label_source")}
+        for earlier in replaced:
+            if earlier["hash"] and earlier["file_key"] == outcome.item.file_key:
+                # The same files, read in another way, keep an engineer's labels.
+                key = earlier["same_pulses_key"] or earlier["hash_key"]
+                row["same_pulses_key"] = key * (key != outcome.columns["hash_key"])
         return self._add(outcome, "stored", row)
 
     def _copy(self, outcome: Outcome, own: list[Row], original: Row) -> None:
-        if [(row["state"], row["hash"]) for row in own] == [("copy", original["hash"])]:
+        known = [row for row in own if (row["state"], row["hash"]) == ("copy", original["hash"])]
+        if known:
             self.counts["unchanged"] += 1
-            self._edit(own[0], self._whereabouts(outcome.item))
+            self._confirm(known[0], outcome, own)
         else:
             self.counts["copies"] += 1
             self._supersede(own)
             self._add(outcome, "copy", {"message": f"it is a copy of {original['path']}."})
 
-    def _reject(self, outcome: Outcome, own: list[Row]) -> None:
-        reason, message = outcome.columns["reason"], printable(outcome.columns["message"])
+    def _confirm(self, row: Row, outcome: Outcome, own: list[Row]) -> None:
+        """The files hold what `row` says, wherever they lie now."""
+        self._supersede([other for other in own if other is not row])
+        found = {name: outcome.columns[name] for name in ("head_key", "file_time")}
+        self._edit(row, self._whereabouts(outcome.item) | found)
+
+    def _reject(self, item: Item, reason: str, message: str, own: list[Row]) -> None:
+        message = printable(message)
         if own and own[-1]["message"] == message:
             self.counts["unchanged"] += 1
-            self._edit(own[-1], self._whereabouts(outcome.item))
+            self._edit(own[-1], self._whereabouts(item))
             return
         self._supersede(own)
-        if reason == "unrecognised":
-            self._add(outcome, "unrecognised", {"message": message})
-        else:
-            self._add(outcome, "rejected", {"message": message})
-            self.rejected.append(Rejection(printable(outcome.item.source.path), reason, message))
+        state = "unrecognised" if reason == "unrecognised" else "rejected"
+        self._add(Outcome(item, {"reason": reason, "message": message}), state, {})
+        if state == "rejected":
+            self.rejected.append(Rejection(printable(item.file_set.path), reason, message))
 
     def _was_read_alike(self, row: Row, item: Item) -> bool:
         same_scales = row["scales_key"] == self._inventory.scales_key or not self._inventory.scales
         return bool(same_scales and row["reading_key"] == item.reading_key)
 
     def _is_gone(self, row: Row) -> bool:
-        if row["archive"] == self._inventory.archive.root:
-            return row["path_key"] not in self._inventory.path_keys
+        if row["archive"] == self._inventory.root:
+            return row["path_key"] not in self._inventory.items
         # The whole archive may have been moved, or mounted somewhere else.
         top = f"{row['archive']}/{row['path'].partition('/')[0]}"
         return is_local(top) and not os.path.lexists(top)
 
     def _whereabouts(self, item: Item) -> Row:
         return {
-            "archive": printable(self._inventory.archive.root),
-            "path": printable(item.source.path),
+            "archive": self._inventory.root,
+            "path": printable(item.file_set.path),
             "reading": recipe(item),
             "path_key": item.path_key,
             "file_key": item.file_key,
             "reading_key": item.reading_key,
+            "reader_key": item.reader_key,
         }
 
     def _add(self, outcome: Outcome, state: str, extra: Row) -> int:
         item, number = outcome.item, self._first_new + len(self._new)
+        entry = with_file_time(item.entry, outcome.columns.get("file_time", ""))
         row = {
             "recording": number,
             "state": state,
             "hash": "",
             "ingested": self._now_ns,
             "size_bytes": item.size,
-            "label_source": "manifest",
+            "same_pulses_key": 0,
+            "labels": entry.labels,
+            "group": printable(entry.group or entry.asset),
+            "split": entry.split,
             "medium": item.entry.medium,
             "phase_offset_deg": item.entry.phase_offset_deg,
-            "entry_key": entry_key(item.entry),
+            "entry_key": entry_key(entry),
             "scales_key": self._inventory.scales_key,
             **self._whereabouts(item),
-            **description(item.entry),
+            **description(entry),
             **outcome.columns,
             **extra,
         }

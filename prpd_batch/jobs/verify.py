@@ -62,7 +62,7 @@ def verify(*, sample: int = 20, store: Location | None = None) -> Verified:
 
 
 def _compare(snapshot: Snapshot, row: Any) -> bool:
-    """Whether the source could be compared. Raises if the recording's patterns are wrong."""
+    """Whether its files could be compared. Raises if the recording's patterns are wrong."""
     numbers = pattern_rows(snapshot, [row.Index])
     patterns = PATTERNS.read(snapshot, ["charge_scale", "above_scale"], numbers)
     scales = [Scale(value, row.unit) for value in patterns.charge_scale.unique().tolist()]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -35,4 +36,5 @@ class Pulses:
     frequency_hz: float = math.nan
     phase_source: str = "file"
     sync_fault: str = ""  # what in the files shows that phase does not follow the test voltage
+    started: datetime | None = None  # a stamp inside the file, with a zone only if it gives one
     full_scale: float = math.nan  # in `unit`, for a source that was binned already

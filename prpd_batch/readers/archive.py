@@ -62,6 +62,19 @@ class Archive:
                 listing.files[found.path] = found
         return listing
 
+    def siblings(self, name: str) -> dict[str, File]:
+        """The files at the root whose names begin as this one does, up to its first dot."""
+        start = name.partition(".")[0].lower()
+        try:
+            if not self._local:
+                found = self._remote.ls(self.root, detail=True)
+                files = [_remote_file(info["name"].rpartition("/")[2], info) for info in found]
+                return {file.path: file for file in files if file.path.lower().startswith(start)}
+            paths = (p for p in Path(self.root).iterdir() if p.name.lower().startswith(start))
+            return {p.name: _local_file(p.name, p.stat()) for p in paths if p.is_file()}
+        except OSError:
+            return {}
+
     def open(self, file: File) -> BufferedIOBase:
         if file.container:
             member = self._zip(file.container).NameToInfo[file.path[len(file.container) + 1 :]]
@@ -126,7 +139,7 @@ class Archive:
     def _zip(self, path: str) -> zipfile.ZipFile:
         if (found := self._zips.get(path)) is None:
             found = zipfile.ZipFile(self._open(path))
-            # Sources are read in order of path, so only the latest few zips are wanted again.
+            # Files are read in order of path, so only the latest few zips are wanted again.
             self._zips = {**dict(list(self._zips.items())[-7:]), path: found}
         return found
 
@@ -154,6 +167,11 @@ class Archive:
 def is_hidden(path: str) -> bool:
     """Resource forks, lock files and transfers in flight, which only look like recordings."""
     return path.rpartition("/")[2].startswith((".", "~$"))
+
+
+def printable(name: str) -> str:
+    """A file name whose bytes are not UTF-8, in a form that can be stored."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _zip_time_ns(member: zipfile.ZipInfo, container: File) -> int:

@@ -35,17 +35,20 @@ class FileSet(NamedTuple):
 class Entry:
     """What the manifest says of a recording, with defaults in place of what it does not."""
 
-    asset: str
-    channel: str
-    time_ns: int  # UTC
-    time_source: str  # manifest, stem, folder or mtime
-    timezone: str  # the zone that the time was read in
-    group: str
+    asset: str = ""
+    channel: str = ""
+    time_ns: int = 0  # UTC
+    time_source: str = ""  # manifest, stem, folder or mtime
+    timezone: str = "UTC"  # the zone that the time was read in
+    group: str = ""
     labels: str = ""
     split: str = ""
     medium: str = ""
     origin: str = "measured"
+    setup: str = ""
+    phase_reference: str = "known"
     unit: str = "C"
+    unit_is_stated: bool = False
     phase_offset_deg: float = 0.0
     charge_scales: tuple[Scale, ...] = ()
     duration_s: float = math.nan

@@ -1,4 +1,4 @@
-"""The `recordings` table: one row a source, with its quantities or why it was rejected."""
+"""The `recordings` table: one row a recording, with its quantities or why it was rejected."""
 
 from collections.abc import Iterable
 from datetime import UTC
@@ -36,6 +36,9 @@ KEYS = {
     "reading_key": Column("uint64", "digest of the manifest's instructions for reading"),
     "entry_key": Column("uint64", "digest of the manifest's description"),
     "scales_key": Column("uint64", "digest of the charge scales asked of ingest"),
+    "reader_key": Column("uint64", "digest of the reader and its version"),
+    "head_key": Column("uint64", "digests of the start of its first file"),
+    "same_pulses_key": Column("uint64", "shared by other forms of the same pulses; else 0"),
 }
 RECORDINGS = TableSchema(
     "recordings",
@@ -43,6 +46,7 @@ RECORDINGS = TableSchema(
     {
         "archive": Column(TEXT, "root of the archive"),
         "path": Column(TEXT, "path under the root"),
+        "format": Column(TEXT, "name of its reader"),
         "size_bytes": Column("int64", "size of all its files", "bytes"),
         "hash": Column(TEXT, "XXH3-128 of the pulses, the same for a copy"),
         "state": Column(STATES, "only a stored row has patterns that count"),
@@ -52,12 +56,16 @@ RECORDINGS = TableSchema(
         "asset": Column(TEXT, "asset"),
         "channel": Column(TEXT, "channel"),
         "time": Column(TIME, "start of the recording"),
-        "time_source": Column(TEXT, "manifest, stem, folder or mtime"),
+        "time_source": Column(TEXT, "manifest, stem, file, folder or mtime"),
+        "file_time": Column(TEXT, "the stamp inside the file, in ISO 8601"),
         "timezone": Column(TEXT, "zone that the time was read in"),
         "labels": Column(TEXT, "true sources, as a+b; none for no PD; empty if unlabelled"),
-        "label_source": Column(("manifest", "engineer"), "an engineer's outlast the manifest's"),
+        "label_source": Column(("manifest", "engineer", "family"), "who gave the labels"),
         "group": Column(TEXT, "what a split keeps together"),
         "split": Column(TEXT, "train, test or empty"),
+        "stated_labels": Column(TEXT, "the labels that its own manifest gives"),
+        "stated_group": Column(TEXT, "the group that its own manifest gives"),
+        "stated_split": Column(TEXT, "the split that its own manifest gives"),
         "setup": Column(TEXT, "the manifest's name for the measuring chain"),
         "phase_reference": Column(("known", "unknown"), "whether the origin of phase is known"),
         "medium": Column(TEXT, "insulating medium"),
@@ -78,6 +86,10 @@ RECORDINGS = TableSchema(
 )
 
 
+def key_of_hash(digest: str) -> int:
+    return int(digest[:16], 16)
+
+
 def rows_in_state(snapshot: Snapshot, *states: str) -> NDArray[np.int64]:
     codes = RECORDINGS.array(snapshot, "state")
     return np.flatnonzero(np.isin(codes, [STATES.index(state) for state in states]))
@@ -86,6 +98,12 @@ def rows_in_state(snapshot: Snapshot, *states: str) -> NDArray[np.int64]:
 def read_recordings(snapshot: Snapshot, columns: Iterable[str]) -> pandas.DataFrame:
     """The stored recordings, by row number: no copies, rejected files or superseded rows."""
     return RECORDINGS.read(snapshot, columns).iloc[rows_in_state(snapshot, "stored")]
+
+
+def read_current(snapshot: Snapshot, columns: Iterable[str]) -> pandas.DataFrame:
+    """All rows but the superseded, with their state."""
+    rows = RECORDINGS.read(snapshot, ["state", *columns])
+    return rows[rows["state"] != "superseded"]
 
 
 def read_rejections(snapshot: Snapshot) -> dict[int, Rejection]:
@@ -100,10 +118,19 @@ def read_rejections(snapshot: Snapshot) -> dict[int, Rejection]:
     }
 
 
+def read_formats(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
+    """Each row's reader. Until its next ingest, an older store has it only inside `reading`."""
+    formats = RECORDINGS.read(snapshot, ["format"], rows)["format"]
+    blank = (formats == "").to_numpy()
+    recipes = RECORDINGS.read(snapshot, ["reading"], formats.index[blank])["reading"]
+    formats[blank] = [recipe[3 : recipe.find('"', 3)] for recipe in recipes]
+    return formats
+
+
 def read_setups(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
     """Each recording's measuring chain: the manifest's name, else its archive, format and unit."""
-    table = RECORDINGS.read(snapshot, ["setup", "archive", "reading", "unit", "origin"], rows)
-    reader = table["reading"].str.extract(r'^\[\["(\w*)"', expand=False).fillna("")
-    default = table["archive"] + " (" + reader + ", " + table["unit"].astype("str") + ")"
+    table = RECORDINGS.read(snapshot, ["setup", "archive", "unit", "origin"], rows)
+    formats = read_formats(snapshot, rows).array
+    default = table["archive"] + " (" + formats + ", " + table["unit"].astype("str") + ")"
     default = default.mask(table["origin"] == "simulated", "simulated: " + default)
     return table["setup"].mask(table["setup"] == "", default)

@@ -12,7 +12,7 @@ from prpd_batch.pd.patterns import bin_recording
 from prpd_batch.pd.pulses import BLOCK_PULSES, RECORD
 from prpd_batch.pd.units import UNITS
 from prpd_batch.readers.archive import Archive
-from prpd_batch.readers.formats import READERS, find_sources
+from prpd_batch.readers.formats import READERS, find_file_sets
 from prpd_batch.readers.protocol import Entry
 
 RNG = np.random.default_rng(0)
@@ -51,13 +51,13 @@ def sample(request, tmp_path):
     return path
 
 
-def sources_in(folder):
-    return find_sources(Archive(str(folder)).list().files)
+def file_sets_in(folder):
+    return find_file_sets(Archive(str(folder)).list().files)
 
 
 def read(path, entry=ENTRY):
-    (source,) = sources_in(path.parent)
-    return READERS[source.reader].read(Archive(str(path.parent)).open, source.files, entry)
+    (file_set,) = file_sets_in(path.parent)
+    return READERS[file_set.reader].read(Archive(str(path.parent)).open, file_set.files, entry)
 
 
 def copied_blocks(pulses):
@@ -67,14 +67,14 @@ def copied_blocks(pulses):
 def test_every_reader_has_a_sample(tmp_path):
     for n, (suffix, write) in enumerate(SAMPLES.items()):
         write(tmp_path / f"{n}{suffix}")
-    assert {source.reader for source in sources_in(tmp_path)} == set(READERS)
+    assert {file_set.reader for file_set in file_sets_in(tmp_path)} == set(READERS)
 
 
 def test_a_recording_is_found_once_in_any_letter_case_and_the_manifest_is_not(sample):
     for path in list(sample.parent.iterdir()):
         path.rename(path.with_name(path.name.swapcase()))
     (sample.parent / "manifest.csv").write_text("path,unit\n*,V\n")
-    assert [source.path for source in sources_in(sample.parent)] == [sample.name.swapcase()]
+    assert [file_set.path for file_set in file_sets_in(sample.parent)] == [sample.name.swapcase()]
 
 
 def test_blocks_are_bounded_contiguous_and_the_same_each_time(sample):

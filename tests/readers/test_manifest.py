@@ -6,7 +6,8 @@ import pytest
 
 from prpd_batch.errors import UsageError
 from prpd_batch.pd.units import Scale
-from prpd_batch.readers.manifest import describe
+from prpd_batch.readers.manifest import describe, manifest_file
+from prpd_batch.readers.manifest.rows import parse_manifest
 from prpd_batch.readers.protocol import File, FileSet
 
 SUITE = "Süd/20230329_12h19m23s/MPD 800 2.1.1-20210607_16h35m32s592ms.PD"
@@ -23,12 +24,9 @@ def described(manifest=None, paths=(SUITE, OLDER, LOOSE), name="manifest.csv"):
     def file(path):
         return File(path, 1, int(MTIME.timestamp()) * 10**9, "")
 
-    sources = [FileSet("any", (file(p), file(p.rpartition(".")[0] + ".PH"))) for p in paths]
-    files = {f.path: f for source in sources for f in source.files}
-    if manifest is not None:
-        files[name] = file(name)
+    file_sets = [FileSet("any", (file(p), file(p.rpartition(".")[0] + ".PH"))) for p in paths]
     data = manifest.encode() if isinstance(manifest, str) else manifest
-    return describe(lambda _: io.BytesIO(data), files, sources)
+    return describe(file_sets, None if data is None else parse_manifest(name, data))
 
 
 def entry_with(column, text):
@@ -53,10 +51,10 @@ def workbook(rows, merge=None):
 
 def test_without_a_manifest_the_path_gives_asset_channel_and_time():
     entries, notes = described()
-    assert [(e.asset, e.group, e.channel, utc(e), e.time_source) for e in entries] == [
-        ("Süd", "Süd", "2.1.1", datetime(2021, 6, 7, 16, 35, 32, 592000), "stem"),
-        ("bay3", "bay3", "unit1.1", datetime(2019, 5, 4), "folder"),
-        ("unassigned", "unassigned", "", datetime(2022, 2, 2), "mtime"),
+    assert [(e.asset, e.channel, utc(e), e.time_source) for e in entries] == [
+        ("Süd", "2.1.1", datetime(2021, 6, 7, 16, 35, 32, 592000), "stem"),
+        ("bay3", "unit1.1", datetime(2019, 5, 4), "folder"),
+        ("unassigned", "", datetime(2022, 2, 2), "mtime"),
     ]
     assert {(e.unit, e.labels, e.timezone) for e in entries} == {("C", "", "UTC")}
     assert notes == []
@@ -70,6 +68,28 @@ def test_without_a_manifest_the_path_gives_asset_channel_and_time():
         ("a/2020-01-01/07.06.2021/x.PD", "", "2021-06-07"),
         ("a/2021-06-07T16-35-32.csv", "", "2021-06-07 16:35:32"),
         ("a/serial 20219999.csv", "", "2022-02-02"),
+        ("a/SN20190312.csv", "", "2022-02-02"),
+        ("a/2026-12-21 10.30.15.PD", "", "2026-12-21 10:30:15"),
+        ("a/1.1.1 21.12.2026 10.11.12.PD", "1.1.1", "2026-12-21 10:11:12"),
+        ("a/21.12.26 10.11.12.PD", "", "2026-12-21 10:11:12"),
+        ("a/2026-04-23/10.11.12.csv", "", "2026-04-23 10:11:12"),
+        ("a/2026-04-23/10h30/L2.csv", "L2", "2026-04-23 10:30"),
+        ("a/2026-04-23_L1_10-30-15.csv", "L1", "2026-04-23 10:30:15"),
+        ("a/Shot 2026-04-23 at 2.30.15 PM.csv", "", "2026-04-23 14:30:15"),
+        ("a/20260423T103015+0200.csv", "", "2026-04-23 08:30:15"),
+        ("a/ch02_20260423103015.csv.gz", "Ch2", "2026-04-23 10:30:15"),
+        ("a/2026-04-23/l3.csv", "L3", "2026-04-23"),
+        ("a/L1/2026/04/23/Kanal 2.csv", "L1 Ch2", "2026-04-23"),
+        ("a/L2/MPD 800 1.1.1-20210607_16h35m32s592ms.PD", "L2 1.1.1", "2021-06-07 16:35:32.592"),
+        ("a/Phase_B/23 April 2026.csv", "phase B", "2026-04-23"),
+        ("a/Bay3PhaseA_Apr 23, 2026.csv", "phase A", "2026-04-23"),
+        ("a/2026-04-23_R-phase_HFCT.csv", "phase R HFCT", "2026-04-23"),
+        ("a/2026-04-23_W.csv", "phase W", "2026-04-23"),
+        ("a/panel1 batch2 phase resolved 2026-04-23.csv", "", "2026-04-23"),
+        ("a/L1_2026-04-23.csv", "L1", "2026-04-23"),
+        ("a/Ch1_23_04_2026.csv", "Ch1", "2026-04-23"),
+        ("a/Ch10_10_04_2026.csv", "Ch10", "2022-02-02"),
+        ("a/2026-04-23_L1_10.csv", "L1", "2026-04-23"),
     ],
 )
 def test_stamps_and_channels_in_paths(path, channel, time):
@@ -77,9 +97,72 @@ def test_stamps_and_channels_in_paths(path, channel, time):
     assert (entry.channel, utc(entry)) == (channel, datetime.fromisoformat(time))
 
 
+@pytest.mark.parametrize(
+    "stem",
+    [
+        "SN20190312_2026-04-23",
+        "2026-04-23_SN20190312",
+        "20190312_20260423",
+        "20260423_20190312",
+        "23-04-2026",
+        "04-23-2026",
+        "23_04_2026",
+        "23042026",
+        "23Apr2026",
+        "23-Apr-26",
+        "2026-Apr-23",
+        "2026-4-23",
+        "23.04.26",
+        "12345678_23.4.2026",
+        "2026/Apr/23/x",
+        "23.April.2026/x",
+        "2026年4月23日",
+    ],
+)
+def test_dates_as_people_write_them(stem):
+    (entry,), notes = described(paths=[f"a/{stem}.csv"])
+    assert (utc(entry), entry.channel, notes) == (datetime(2026, 4, 23), "", [])
+
+
+def test_sibling_names_settle_whether_the_day_comes_first():
+    paths = ["eu/03-04-2026", "eu/23-04-2026", "us/03-04-2026", "us/04-23-2026", "x/03-04-2026"]
+    entries, [note] = described(paths=[f"{path}.csv" for path in paths])
+    assert [utc(entry).month for entry in entries] == [4, 4, 3, 4, 2]
+    assert entries[-1].time_source == "mtime"
+    assert "x/03-04-2026.csv is ambiguous" in note
+    assert "`time`" in note
+    assert described("path,time\nx,2026-04-03", ["x/03-04-2026.csv"])[1] == []
+
+
+def test_names_that_may_be_channels_are_pointed_out():
+    paths = [f"a/2026-04-0{day}/{name}.csv" for day in "12" for name in ("north", "south")]
+    [note] = described(paths=paths)[1]
+    assert "`channel`" in note
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "notes"),
+    [
+        *((word, "none", 0) for word in ("Interference", "noise", "healthy", "no_pd", "non-PD")),
+        *((word, "", 1) for word in ("unknown", "TBD", "LABELS", "pd", "no_signal", "void?")),
+        ("void + noise", "void", 0),
+        ("corona_coil", "corona_coil", 0),
+    ],
+)
+def test_a_status_or_a_placeholder_never_becomes_a_class(text, labels, notes):
+    entries, found = described(f"path,labels\n*,corona\nbay3,{text}\n")
+    assert (entries[1].labels, len(found)) == (labels, notes)
+
+
+def test_the_set_up_and_the_phase_reference():
+    suite, older, _ = described("path,setup,Phase reference\nbay3,UHF A,Unknown\n")[0]
+    assert (older.setup, older.phase_reference) == ("UHF A", "unknown")
+    assert (suite.setup, suite.phase_reference) == ("", "known")
+
+
 def test_a_clean_manifest_is_read():
     (suite, older, _), notes = described(CLEAN)
-    assert (suite.asset, suite.group, suite.labels) == ("Trafo Süd", "Trafo Süd", "corona+void")
+    assert (suite.asset, suite.labels) == ("Trafo Süd", "corona+void")
     assert (utc(suite), suite.time_source) == (datetime(2026, 4, 23, 14, 30), "manifest")
     assert (suite.phase_offset_deg, suite.charge_scales) == (1.5, (Scale(0.02, "V"),))
     assert (older.labels, older.charge_scales) == ("none", (Scale(1e-10, "C"), Scale(2e-9, "C")))
@@ -275,4 +358,4 @@ def test_a_typo_is_told_from_a_family_of_names(labels, reported):
 def test_two_manifests_are_refused():
     files = {name: File(name, 1, 0, "") for name in ("manifest.csv", "manifest.xlsx")}
     with pytest.raises(UsageError, match="more than one manifest"):
-        describe(None, files, [])
+        manifest_file(files)

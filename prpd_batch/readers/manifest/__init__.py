@@ -1,16 +1,22 @@
 """What is known of each recording besides its pulses: the manifest's word, else a default."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from prpd_batch.errors import UsageError
 from prpd_batch.readers.manifest import cells, names, times
 from prpd_batch.readers.manifest.matching import match
-from prpd_batch.readers.manifest.rows import read_rows
-from prpd_batch.readers.protocol import Entry, File, FileSet, Opener
+from prpd_batch.readers.manifest.rows import Manifest
+from prpd_batch.readers.protocol import Entry, File, FileSet
 
 _NAMES = {f"manifest.{suffix}" for suffix in ("csv", "tsv", "txt", "xlsx", "xlsm", "xls", "ods")}
+# The columns whose value is the field of that name, and those of another name.
+_FIELDS = {name: name for name in cells.PARSERS.keys() & vars(Entry()).keys() - {"timezone"}} | {
+    "phase_offset": "phase_offset_deg",
+    "duration": "duration_s",
+}
 
 
 def is_manifest(path: str) -> bool:
@@ -29,49 +35,41 @@ def manifest_file(files: Mapping[str, File]) -> File | None:
 
 
 def describe(
-    open_file: Opener, files: Mapping[str, File], sources: Sequence[FileSet]
+    file_sets: Sequence[FileSet], manifest: Manifest | None
 ) -> tuple[list[Entry], list[str]]:
-    """One entry for each source, and notes on whatever in the manifest looks like a mistake."""
-    manifest = manifest_file(files)
-    if manifest is None:
-        return [_entry(source, {}) for source in sources], []
-    rows, notes = read_rows(open_file, manifest)
-    said, unmatched = match(manifest.path, rows, sources)
-    entries = [_entry(source, values) for source, values in zip(sources, said, strict=True)]
-    return entries, notes + unmatched
+    """An entry for each recording, and notes on what is in doubt or looks like a mistake."""
+    said: list[dict[str, Any]] = [{}] * len(file_sets)
+    notes = []
+    if manifest:
+        said, unmatched = match(manifest.name, manifest.rows, file_sets)
+        notes = manifest.notes + unmatched
+    named = names.read_names([file_set.path for file_set in file_sets])
+    entries = list(map(_entry, file_sets, said, named))
+    return entries, notes + names.doubts(named, entries)
 
 
-def _entry(source: FileSet, said: Mapping[str, Any]) -> Entry:
-    first = source.files[0]
-    folder, _, name = first.path.rpartition("/")
-    stem = name.rpartition(".")[0] or name
-    asset = said.get("asset") or names.asset_in(folder)
-    unit = said.get("unit", "C")
+def with_file_time(entry: Entry, stamp: str) -> Entry:
+    """A stamp inside the file comes after the manifest and the stem, and before the folder."""
+    if not stamp or entry.time_source in ("manifest", "stem"):
+        return entry
+    time_ns = times.epoch_ns(datetime.fromisoformat(stamp), times.parse_zone(entry.timezone))
+    return replace(entry, time_ns=time_ns, time_source="file")
 
-    moment, time_source = said.get("time"), "manifest"
-    if moment is None:
-        moment, time_source = names.time_in(stem, folder)
+
+def _entry(file_set: FileSet, said: Mapping[str, Any], named: names.Named) -> Entry:
+    moment = said.get("time", named.moment)
     zone = said.get("timezone") or (moment and moment.tzinfo) or UTC
-
+    fields: dict[str, Any] = {"asset": named.asset, "channel": named.channel}
+    fields |= {_FIELDS[column]: value for column, value in said.items() if column in _FIELDS}
     try:
-        scales = cells.scales_in_unit(said.get("charge_scale", ()), unit)
+        scales = cells.scales_in_unit(said.get("charge_scale", ()), said.get("unit", Entry.unit))
     except ValueError as error:
-        raise UsageError(f"The manifest's charge_scale for {first.path} {error}") from None
-
+        raise UsageError(f"The manifest's charge_scale for {file_set.path} {error}") from None
     return Entry(
-        asset=asset,
-        channel=said.get("channel") or names.channel_in(stem),
-        time_ns=first.mtime_ns if moment is None else times.epoch_ns(moment, zone),
-        time_source=time_source,
+        time_ns=times.epoch_ns(moment, zone) if moment else file_set.files[0].mtime_ns,
+        time_source="manifest" if "time" in said else named.time_source,
         timezone=str(zone),
-        group=said.get("group", asset),
-        labels=said.get("labels", Entry.labels),
-        split=said.get("split", Entry.split),
-        medium=said.get("medium", Entry.medium),
-        origin=said.get("origin", Entry.origin),
-        unit=unit,
-        phase_offset_deg=said.get("phase_offset", Entry.phase_offset_deg),
+        unit_is_stated="unit" in said,
         charge_scales=scales,
-        duration_s=said.get("duration", Entry.duration_s),
-        layout=said.get("layout", Entry.layout),
+        **fields,
     )

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from prpd_batch.errors import UsageError
-from prpd_batch.pd.labels import NO_PD, join_labels
+from prpd_batch.pd.labels import NotALabelError
+from prpd_batch.pd.labels import parse_labels as parse_labels
 from prpd_batch.pd.units import ARBITRARY, UNITS, Scale, parse_scale
 from prpd_batch.readers.manifest.times import parse_time, parse_zone
 
@@ -24,19 +25,12 @@ _UNIT_SPELLINGS = {
 }
 
 
-def label_names(text: str) -> list[str]:
-    """The names in a label cell, as they are spelled there."""
-    return [name for part in re.split(r"[+,;&|]", text) if (name := part.strip())]
-
-
-def parse_labels(text: str) -> str:
-    """`Void + corona` as `corona+void`."""
-    names = {
-        NO_PD if re.fullmatch(r"no[-_ ]?pd", name) else name for name in label_names(text.lower())
-    }
-    if NO_PD in names and len(names) > 1:
-        raise ValueError(f"names a source together with {NO_PD}. Keep one or the other.")
-    return join_labels(names)
+def _labels(text: str) -> str:
+    """`unknown` or `tbd` leaves a recording unlabelled, whatever a wider row says."""
+    try:
+        return parse_labels(text)
+    except NotALabelError:
+        return ""
 
 
 def _quantity(text: str, factors: Mapping[str, float], example: str) -> float:
@@ -120,7 +114,7 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "asset": str,
     "channel": str,
     "time": parse_time,
-    "labels": parse_labels,
+    "labels": _labels,
     "unit": _one_of(*UNITS, **_UNIT_SPELLINGS),
     "group": str,
     "split": _one_of("train", "test", training="train", testing="test"),
@@ -130,5 +124,7 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "timezone": parse_zone,
     "duration": _duration_s,
     "layout": str.lower,
+    "setup": str,
+    "phase_reference": _one_of("known", "unknown", yes="known", no="unknown"),
     "origin": _one_of("measured", "simulated", "semi-synthetic"),
 }

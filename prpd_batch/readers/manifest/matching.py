@@ -22,10 +22,10 @@ _ONE_RECORDING: Rank = (1_000_000, 0)
 
 
 def match(
-    name: str, rows: list[Row], sources: Sequence[FileSet]
+    name: str, rows: list[Row], file_sets: Sequence[FileSet]
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """Each source's values, by column from its most specific row, and notes on unused rows."""
-    index = _Index(sources)
+    """Each recording's values, by column from its most specific row, and notes on unused rows."""
+    index = _Index(file_sets)
     ranked: dict[Rank, list[tuple[Row, list[int]]]] = {}
     notes = []
     for row in rows:
@@ -39,27 +39,27 @@ def match(
     if len(notes) > _MAX_NOTES:
         notes[_MAX_NOTES:] = [f"{name}: {len(notes) - _MAX_NOTES:,} more rows match no file."]
 
-    said: list[dict[str, Any]] = [{}] * len(sources)  # shared, so never changed in place
+    said: list[dict[str, Any]] = [{}] * len(file_sets)  # shared, so never changed in place
     for rank in sorted(ranked):
         equals: dict[int, tuple[Row, ...]] = {}
         for row, hits in ranked[rank]:
             for hit in hits:
                 rivals = equals.get(hit, ())
-                if rivals and not _adds_something(name, row, rivals, sources[hit]):
+                if rivals and not _adds_something(name, row, rivals, file_sets[hit]):
                     continue
                 equals[hit] = (*rivals, row)
                 said[hit] = said[hit] | row.values if said[hit] else row.values
     return said, notes
 
 
-def _adds_something(name: str, row: Row, rivals: tuple[Row, ...], source: FileSet) -> bool:
+def _adds_something(name: str, row: Row, rivals: tuple[Row, ...], file_set: FileSet) -> bool:
     """Whether `row` says more than equally specific rows have. It may not contradict them."""
     for rival in rivals:
         for column in sorted(row.values.keys() & rival.values.keys()):
             if row.values[column] != rival.values[column]:
                 raise UsageError(
                     f"{name} rows {rival.number} and {row.number} disagree on the {column} of "
-                    f"{source.path}, and neither is more specific. Correct or remove one."
+                    f"{file_set.path}, and neither is more specific. Correct or remove one."
                 )
     return bool(set(row.values).difference(*(rival.values for rival in rivals)))
 
@@ -73,18 +73,18 @@ def _stem(path: str) -> str:
 
 
 class _Index:
-    """The sources by path, whatever the letter case. Only the look-ups in use are built."""
+    """The recordings by path, whatever the letter case. Only the look-ups in use are built."""
 
-    def __init__(self, sources: Sequence[FileSet]) -> None:
-        self._sources = sources
+    def __init__(self, file_sets: Sequence[FileSet]) -> None:
+        self._file_sets = file_sets
         self._by_stem: dict[str, list[int]] = {}
-        for number, source in enumerate(sources):
-            self._by_stem.setdefault(_fold(_stem(source.files[0].path)), []).append(number)
+        for number, file_set in enumerate(file_sets):
+            self._by_stem.setdefault(_fold(_stem(file_set.files[0].path)), []).append(number)
 
     @cached_property
     def _sorted(self) -> list[tuple[str, int]]:
-        numbered = enumerate(self._sources)
-        return sorted((_fold(file.path), n) for n, source in numbered for file in source.files)
+        numbered = enumerate(self._file_sets)
+        return sorted((_fold(file.path), n) for n, file_set in numbered for file in file_set.files)
 
     @cached_property
     def _folders(self) -> set[str]:
@@ -120,12 +120,12 @@ class _Index:
         return _ONE_RECORDING, self._only_one_named(written)
 
     def _recording(self, path: str) -> list[int]:
-        """The sources with a file of this path, else with this stem."""
+        """The recordings with a file of this path, else with this stem."""
         key = _fold(path)
         hits = self._by_stem.get(_stem(key), [])
-        if len(hits) == 1 and self._sources[hits[0]].files[0].path == path:
+        if len(hits) == 1 and self._file_sets[hits[0]].files[0].path == path:
             return hits
-        hits = [n for n in hits if any(_fold(f.path) == key for f in self._sources[n].files)]
+        hits = [n for n in hits if any(_fold(f.path) == key for f in self._file_sets[n].files)]
         if not hits and key in self._by_stem and key not in self._folders:
             hits = self._by_stem[key]
         return self._prefer_case(hits, _stem(path))
@@ -138,7 +138,7 @@ class _Index:
 
     def _folder(self, path: str) -> list[int]:
         if not path:
-            return list(range(len(self._sources)))
+            return list(range(len(self._file_sets)))
         hits = dict.fromkeys(n for _, n in self._starting_with(_fold(path) + "/"))
         return self._prefer_case(list(hits), path + "/")
 
@@ -159,4 +159,4 @@ class _Index:
 
     def _prefer_case(self, hits: list[int], prefix: str) -> list[int]:
         """Where the archive has both `Bay1` and `bay1`, a row means the one that it spells."""
-        return [n for n in hits if self._sources[n].path.startswith(prefix)] or hits
+        return [n for n in hits if self._file_sets[n].path.startswith(prefix)] or hits

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from prpd_batch.errors import UsageError
+from prpd_batch.pd.labels import label_names, labels_or_blank
 from prpd_batch.readers.manifest import cells, times
 from prpd_batch.readers.manifest.sheet import PATH_HEADINGS, heading_key, read_table
-from prpd_batch.readers.protocol import File, Opener
 
 _COLUMNS = {heading_key(column): column for column in ("path", *cells.PARSERS)}
 # These stand in only for a column that is not there under its own name.
@@ -24,6 +24,7 @@ _SYNONYMS = {
     "tz": "timezone",
     "chargescales": "charge_scale",
 }
+_NAMES = {"asset", "channel", "group", "setup"}
 _EMPTY = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "nan", "nat", "null"}
 
 
@@ -33,10 +34,16 @@ class Row(NamedTuple):
     values: dict[str, Any]  # by column; empty cells are left out
 
 
-def read_rows(open_file: Opener, file: File) -> tuple[list[Row], list[str]]:
-    header_number, (header, *body) = read_table(open_file, file)
-    positions, notes = _find_columns(file.path, header)
-    lines = dict(_data_lines(file.path, header, enumerate(body, header_number + 1)))
+class Manifest(NamedTuple):
+    name: str
+    rows: list[Row]
+    notes: list[str]
+
+
+def parse_manifest(name: str, data: bytes) -> Manifest:
+    header_number, (header, *body) = read_table(name, data)
+    positions, notes = _find_columns(name, header)
+    lines = dict(_data_lines(name, header, enumerate(body, header_number + 1)))
     texts = {column: [line[at] for line in lines.values()] for column, at in positions.items()}
     if "date" in texts:
         texts["time"] = [
@@ -46,9 +53,9 @@ def read_rows(open_file: Opener, file: File) -> tuple[list[Row], list[str]]:
 
     rows = [Row(n, path.strip(), {}) for n, path in zip(lines, texts.pop("path"), strict=True)]
     for column, column_texts in texts.items():
-        _fill(file.path, rows, column, column_texts)
-    notes += [f"{file.path}: {note}" for note in _label_slips(set(texts.get("labels", ())))]
-    return rows, notes
+        _fill(name, rows, column, column_texts)
+    notes += [f"{name}: {note}" for note in _label_slips(set(texts.get("labels", ())))]
+    return Manifest(name, rows, notes)
 
 
 def _find_columns(name: str, header: list[str]) -> tuple[dict[str, int], list[str]]:
@@ -99,7 +106,7 @@ def _data_lines(
 
 def _tidy(text: str, column: str = "") -> str:
     # Names keep their spelling. Elsewhere a subscript or a full-width letter is the plain one.
-    form: Literal["NFC", "NFKC"] = "NFC" if column in {"asset", "channel", "group"} else "NFKC"
+    form: Literal["NFC", "NFKC"] = "NFC" if column in _NAMES else "NFKC"
     text = unicodedata.normalize(form, " ".join(re.sub("[\0\u200b]", "", text).split()))
     return "" if text.lower() in _EMPTY else text
 
@@ -125,8 +132,11 @@ def _fill(name: str, rows: list[Row], column: str, texts: list[str]) -> None:
 
 def _label_slips(texts: set[str]) -> Iterator[str]:
     spellings: dict[str, set[str]] = {}
-    for text in texts:
-        for name in cells.label_names(_tidy(text)):
+    tidied = set(map(_tidy, texts)) - {""}
+    if blank := sorted(text for text in tidied if not labels_or_blank(text)):
+        yield f"{', '.join(map(repr, blank))} names no source, and counts as unlabelled."
+    for text in tidied.difference(blank):
+        for name in label_names(text):
             spellings.setdefault(name.lower(), set()).add(name)
     names = sorted(spellings)
     for index, name in enumerate(names):

@@ -19,20 +19,33 @@ _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 type Sheet = tuple[int, list[list[str]]]  # the header's row number, and the rows from it on
 
 
+class DamagedManifestError(UsageError):
+    """What a failed copy leaves, rather than a slip in writing it."""
+
+
 def heading_key(text: str) -> str:
     """`Phase offset (deg)` as `phaseoffsetdeg`."""
     return re.sub(r"[\W_]", "", text.lower())
 
 
-def read_table(open_file: Opener, file: File) -> Sheet:
+def is_workbook(data: bytes) -> bool:
+    return data.startswith((_ZIP, _OLD_EXCEL))
+
+
+def read_bytes(open_file: Opener, file: File) -> bytes:
     _check_size(file.path, file.size)
-    with open_file(file) as stream:
-        data = stream.read()
-    is_workbook = data.startswith((_ZIP, _OLD_EXCEL))
-    table = _from_workbook(file.path, data) if is_workbook else _from_text(file.path, data)
+    try:
+        with open_file(file) as stream:
+            return stream.read()
+    except OSError as error:
+        raise DamagedManifestError(f"{file.path} cannot be read: {error.strerror}.") from None
+
+
+def read_table(name: str, data: bytes) -> Sheet:
+    table = _from_workbook(name, data) if is_workbook(data) else _from_text(name, data)
     if table is None:
         raise UsageError(
-            f"{file.path} has no header with a column named path. "
+            f"{name} has no header with a column named path. "
             "Start its table with a row such as: path,asset,labels"
         )
     return table
@@ -58,6 +71,10 @@ def _header_index(rows: list[list[str]]) -> int | None:
 
 def _from_text(name: str, data: bytes) -> Sheet | None:
     text = decode(data)
+    if not text.strip("\0\ufeff \r\n") or "\0" * 4 in text:
+        raise DamagedManifestError(
+            f"{name} is empty or filled with zeros. It needs a column named path."
+        )
     top = list(islice(io.StringIO(text[:100_000], newline=None), _MAX_TITLE_ROWS))
     headers = []
     for delimiter in ",;\t|":
@@ -93,7 +110,7 @@ def _from_workbook(name: str, data: bytes) -> Sheet | None:
             if (index := _header_index(rows)) is not None
         }
     except (CalamineError, zipfile.BadZipFile) as error:
-        raise UsageError(
+        raise DamagedManifestError(
             f"{name} cannot be opened as a workbook ({error}). Save it again, with no password."
         ) from None
     if len(tables) < 2:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from prpd_batch.errors import RejectedError
 from prpd_batch.pd.pulses import BLOCK_PULSES, MAX_PULSES, RECORD, Block, Pulses
 from prpd_batch.readers.omicron.clocks import Clock, read_clock
-from prpd_batch.readers.omicron.records import fill, kind_of, name_of, record_count
+from prpd_batch.readers.omicron.records import fill, kind_of, name_of, record_count, refuse_zeros
 from prpd_batch.readers.protocol import Entry, File, Opener
 
 _COMPANIONS = ("PH", "AC", "V", "TM")
@@ -113,8 +113,11 @@ def _blocks(
             record_buffer, phase_buffer = np.empty_like(head), np.empty(len(head), _PHASE)
             for first in range(0, count, BLOCK_PULSES):
                 records = fill(pulses, record_buffer[: count - first]) if first else head
-                if phases is not None:
-                    yield Block(records, fill(phases, phase_buffer[: len(records)]))
+                refuse_zeros(records["seconds"], lead)
+                if phases is not None and phase_file:
+                    phase = fill(phases, phase_buffer[: len(records)])
+                    refuse_zeros(phase, phase_file)
+                    yield Block(records, phase)
                 elif clock is not None:
                     yield Block(records, clock.phase_at(records["seconds"]))
 

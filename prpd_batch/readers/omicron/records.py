@@ -34,3 +34,13 @@ def fill[A: NDArray[Any]](file: BufferedIOBase, array: A) -> A:
     if file.readinto(array.view(np.uint8).data) != array.nbytes:
         raise RejectedError("changing", "it shrank while it was read. The next run will retry it.")
     return array
+
+
+def refuse_zeros(values: NDArray[np.float64], file: File) -> None:
+    """A failed copy leaves zeros at the end, or in whole sectors, which hold 42 values or more."""
+    sampled = values[::20] == 0
+    runs = [values[20 * at : 20 * at + 21] for at in np.flatnonzero(sampled[:-1] & sampled[1:])]
+    if any(len(run) > 2 and not run.any() for run in (values[-4:], *runs)):
+        raise RejectedError(
+            "zero_filled", f"{name_of(file)} has zeros in place of its values. Copy it again."
+        )

@@ -2,6 +2,7 @@
 
 import io
 import re
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
+from prpd_batch.readers.manifest.stamps import stamp_above, stamp_in
 from prpd_batch.readers.tabular.dialect import (
     COMMENT,
     FAILED_NUMBER,
@@ -35,7 +37,20 @@ def read_table(text: str) -> Table:
     lines = frame.index.to_numpy()[keep] + dialect.first_line + 1
     if filled[-1]:
         raise _ragged(lines[frame[keep].iloc[:, -1].notna().to_numpy().argmax()])
-    return Table([dialect.names[at] for at in used], [columns[at][keep] for at in used], lines)
+    names = [dialect.names[at] for at in used]
+    started = _first_stamp(frame[keep], dialect) or stamp_above(
+        text.split("\n", dialect.first_line)[:-1]
+    )
+    return Table(names, [columns[at][keep] for at in used], lines, started)
+
+
+def _first_stamp(frame: pandas.DataFrame, dialect: Dialect) -> datetime | None:
+    for at, name in enumerate(dialect.names):
+        if at not in dialect.numeric and re.search("time|date|zeit|datum", name.lower()):
+            stamp = stamp_in(str(frame[at].dropna().min()))
+            if stamp:
+                return stamp.moment()
+    return None
 
 
 def _parse(text: str, dialect: Dialect) -> pandas.DataFrame:

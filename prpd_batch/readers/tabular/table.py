@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ class Table:
     names: list[str]  # of the columns; all empty if there is no header
     columns: list[NDArray[Any]]  # float64, or objects for a column of text
     lines: NDArray[np.int64]  # where each row stands in the file, from 1
+    started: datetime | None = None  # a stamp above the table, or its first
 
 
 def unrecognised(why: str) -> RejectedError:

@@ -1,0 +1,82 @@
+"""Telling a file that was emptied, cut or left incomplete from a new version of it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from prpd_batch.ingestion.decode import Outcome, Windows, same_start
+from prpd_batch.ingestion.inventory import item_from_recipe
+from prpd_batch.ingestion.same_pulses import on_one_axis, stored_windows
+from prpd_batch.pd.inputs import LOG_ROWS
+from prpd_batch.readers.protocol import File
+from prpd_batch.store.recordings import RECORDINGS
+from prpd_batch.store.snapshot import Snapshot
+
+COLUMNS = ["pulses", "largest", "phase_source"]  # beside the keys
+KEPT = "What was read before is kept. Copy it again, or give a new recording a new name."
+
+
+def damage_to(
+    snapshot: Snapshot, earlier: dict[str, Any], outcome: Outcome, windows: Callable[[], Windows]
+) -> str:
+    """How the files have suffered since they gave the row `earlier`; empty if they have not."""
+    item, now = outcome.item, outcome.columns
+    if earlier["file_key"] == item.file_key:
+        return ""
+    before, after = item_from_recipe(earlier["reading"]).file_set.files, item.file_set.files
+    if after[0].size > before[0].size:
+        return ""
+    losses = _losses(before, after)
+    if now["hash"] != earlier["hash"] and not _is_part(snapshot, earlier, outcome, windows, losses):
+        return ""
+    if now["pulses"] < earlier["pulses"]:
+        losses.append(f"it holds only {now['pulses']:,} of its {earlier['pulses']:,} pulses")
+    # A table that was saved again, and is shorter for it, has lost nothing.
+    is_harmless = now["hash"] == earlier["hash"] and len(before) == 1
+    return "" if is_harmless or not losses else f"{', and '.join(losses)}. {KEPT}"
+
+
+def _losses(before: Sequence[File], after: Sequence[File]) -> list[str]:
+    sizes = {file.path.lower(): file.size for file in after}
+    losses = []
+    for file in before:
+        name, size = file.path.rpartition("/")[2], sizes.get(file.path.lower())
+        if size is None:
+            losses.append(f"{name} is missing")
+        elif size < file.size:
+            losses.append(f"{name} has shrunk from {file.size:,} to {size:,} bytes")
+    return losses
+
+
+def _is_part(
+    snapshot: Snapshot,
+    earlier: dict[str, Any],
+    outcome: Outcome,
+    windows: Callable[[], Windows],
+    losses: list[str],
+) -> bool:
+    """Whether the new reading holds nothing but pulses of the earlier one."""
+    now = outcome.columns
+    if not now["pulses"]:
+        return bool(earlier["pulses"])
+    if not same_start(earlier["head_key"], now["head_key"]):
+        return False
+    rows = RECORDINGS.read(snapshot, ["hash_key", "pattern_count"])
+    rows = rows[(rows["hash_key"] == np.uint64(earlier["hash_key"])) & (rows["pattern_count"] > 0)]
+    if now["pulses"] > earlier["pulses"] or rows.empty:
+        return False
+    if earlier["reading_key"] != outcome.item.reading_key:  # so the images cannot be compared
+        return bool(losses)
+    [stored] = stored_windows(snapshot, rows.index[-1:]).values()
+    top = max(base for _, base in stored) + LOG_ROWS - 1
+    old, new = (on_one_axis(some, top) for some in (stored, windows()))
+    if outcome.is_binned and losses:  # a matrix that lost rows is stretched over the whole scale
+        excess = new.sum(axis=0) - old.sum(axis=0)
+        return bool(excess.clip(0).sum() <= 0.02 * now["pulses"])
+    if now["phase_source"] != earlier["phase_source"] or now["phase_source"] in ("AC", "V", "TM"):
+        old, new = old.sum(axis=1), new.sum(axis=1)
+    # The last number of a text may be cut too.
+    return bool(
+        new.any() and (new - old).clip(0).sum() <= 1 and now["largest"] <= earlier["largest"]
+    )

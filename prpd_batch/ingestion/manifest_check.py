@@ -1,0 +1,125 @@
+"""Telling a manifest that was lost, emptied or cut short from one that was edited."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import xxhash
+
+from prpd_batch.errors import UsageError
+from prpd_batch.readers.archive import Archive, printable
+from prpd_batch.readers.decoding import decode
+from prpd_batch.readers.manifest.names import read_names
+from prpd_batch.readers.manifest.rows import Manifest, parse_manifest
+from prpd_batch.readers.manifest.sheet import DamagedManifestError, is_workbook, read_bytes
+from prpd_batch.readers.protocol import File
+from prpd_batch.store.recordings import RECORDINGS, rows_in_state
+from prpd_batch.store.snapshot import Snapshot
+
+_CHECKPOINTS, _LAST_LINE = 32, 500
+_DEFAULT_READING = (
+    '{"unit": "C", "phase_offset_deg": 0.0, "charge_scales": [], "duration_s": NaN, '
+    '"layout": "", "medium": ""}]'
+)
+
+type Outline = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CheckedManifest:
+    trusted: Manifest | None = None
+    outline: Outline | None = None  # by which a later run knows it; None if it says nothing
+    fault: str = ""  # why what the store knows must not be replaced tonight
+
+
+def check_manifest(archive: Archive, file: File | None, known: Snapshot | None) -> CheckedManifest:
+    root, failure = printable(archive.root), None
+    outlines = known.attrs(RECORDINGS.path).get("manifests", {}) if known else {}
+    state = "is missing"
+    if file:
+        try:
+            data = read_bytes(archive.open, file)
+            lines = [] if is_workbook(data) else decode(data).splitlines(keepends=True)
+            if _is_cut(lines, outlines.get(root)):
+                raise DamagedManifestError(
+                    f"{file.path} is cut short. If the rows were removed on purpose, "
+                    "add the line `# end` after the last."
+                )
+            manifest = parse_manifest(file.path, data)
+        except DamagedManifestError as error:
+            state, failure = f"is damaged ({str(error).rstrip('.')})", error
+        else:
+            if any(row.path and not row.path.startswith("#") for row in manifest.rows):
+                says_something = any(row.values for row in manifest.rows)
+                return CheckedManifest(manifest, _outline(lines) if says_something else None)
+            state = "has no rows"
+
+    if outlines[root] is None if root in outlines else not _was_described(known, root):
+        if failure:
+            raise UsageError(str(failure))
+        return CheckedManifest()
+    return CheckedManifest(
+        fault=f"The manifest of {root} {state}. All that it said of stored recordings is kept, "
+        "and new or changed files wait until it is restored. To go without a manifest on "
+        "purpose, leave a manifest.csv of two lines: `path`, and `*`."
+    )
+
+
+def remember_manifest(snapshot: Snapshot, root: str, manifest: CheckedManifest) -> None:
+    outlines = snapshot.attrs(RECORDINGS.path).get("manifests", {})
+    if not manifest.fault and outlines.get(root, "never seen") != manifest.outline:
+        snapshot.set_attrs(RECORDINGS.path, {"manifests": outlines | {root: manifest.outline}})
+
+
+def _outline(lines: list[str]) -> Outline:
+    step = max(1, len(lines) // _CHECKPOINTS)
+    return {
+        "lines": len(lines),
+        "last_line": "".join(lines[-1:])[:_LAST_LINE],
+        "step": step,
+        "digests": _digests(lines, step),
+    }
+
+
+def _digests(lines: list[str], step: int) -> list[str]:
+    ends = range(step, len(lines) + 1, step)
+    return [
+        xxhash.xxh32_hexdigest("".join(lines[end - step : end]).encode(errors="replace"))
+        for end in ends
+    ]
+
+
+def _is_cut(lines: list[str], earlier: Outline | None) -> bool:
+    """Whether these are the start of the earlier lines, and end as an edit seldom does."""
+    if not earlier or len(lines) < 2 or len(lines) > earlier["lines"]:
+        return False
+    last, lost = lines[-1], earlier["lines"] - len(lines)
+    is_whole = last.endswith(("\n", "\r"))
+    digests = _digests(lines if is_whole else lines[:-1], earlier["step"])
+    if last.startswith("#") or digests != earlier["digests"][: len(digests)]:
+        return False
+    if is_whole:
+        return bool(lost > 1 and lost >= len(lines) - 1)  # half of its rows, or more
+    was = earlier["last_line"]
+    if lost:
+        return bool(lost > 1 or was.endswith(("\n", "\r")))
+    return bool(was.endswith(("\n", "\r")) and was.startswith(last) and was.rstrip() != last)
+
+
+def _was_described(known: Snapshot | None, root: str) -> bool:
+    """For a store that kept no outline: whether its rows hold what only a manifest can say."""
+    if known is None:
+        return False
+    rows = RECORDINGS.read(known, ["archive"], rows_in_state(known, "stored", "copy"))
+    names = ["path", "asset", "channel", "time_source", "timezone", "origin", "reading"]
+    names += ["labels", "label_source", "group", "split"]
+    rows = RECORDINGS.read(known, names, rows.index[rows["archive"] == root])
+    named = read_names(rows["path"].tolist())
+    return any(
+        (row.asset, row.group, row.split, row.origin) != (name.asset, name.asset, "", "measured")
+        or (row.labels and row.label_source == "manifest")
+        or row.time_source == "manifest"
+        or (row.timezone != "UTC" and not (name.moment and name.moment.tzinfo))
+        or not str(row.reading).endswith(_DEFAULT_READING)
+        or (row.channel != name.channel and str(row.channel).lower() not in str(row.path).lower())
+        for row, name in zip(rows.itertuples(), named, strict=True)
+    )

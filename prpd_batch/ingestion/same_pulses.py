@@ -1,0 +1,153 @@
+"""Finding recordings that hold the same pulses in another form: rounded, sorted or converted."""
+
+from collections.abc import Iterable
+from itertools import batched
+
+import numpy as np
+import pandas
+from numpy.typing import NDArray
+
+from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE
+from prpd_batch.store.patterns import IMAGES, PATTERNS, pattern_rows
+from prpd_batch.store.recordings import RECORDINGS, read_recordings
+from prpd_batch.store.snapshot import Snapshot
+
+_FEWEST_PULSES = 20
+_ROUNDING = 0.02  # of the largest magnitude
+_MOST_NEIGHBOURS = 200  # bounds the work where an instrument always saves so many pulses
+_CHANCE = 1e-9  # that two recordings of one source are as alike
+# Units differ by powers of ten, so decades are dropped. They are cut where no round number lies.
+_DECADE_SHIFT = 0.137
+
+type Image = NDArray[np.int64]
+
+
+def link_same_pulses(snapshot: Snapshot, new: NDArray[np.int64]) -> list[tuple[str, str]]:
+    """Give one `same_pulses_key` to each new row and those like it. Returns their paths."""
+    if not len(new):
+        return []
+    table = read_recordings(snapshot, ["pulses", "largest"])
+    table = table[(table["pulses"] >= _FEWEST_PULSES) & (table["largest"] > 0)]
+    table["decade"], table["digits"] = np.divmod(np.log10(table["largest"]) + _DECADE_SHIFT, 1)
+    pairs = []
+    for some in batched(_nearest_pairs(snapshot, _candidates(table, new), new), 256):
+        images = _images(snapshot, table.loc[np.unique(some)])
+        for one, other in some:
+            is_exact = abs(table["digits"][one] - table["digits"][other]) < 1e-6
+            if _too_alike(images[one], images[other], is_exact):
+                pairs.append((one, other))
+    if not pairs:
+        return []
+
+    keys = RECORDINGS.read(snapshot, ["hash_key", "same_pulses_key"])
+    hashes, shared = (keys[name].to_numpy(copy=True) for name in keys)
+    for pair in pairs:
+        kept, replaced = (shared[row] or hashes[row] for row in pair)
+        shared[shared == replaced] = kept
+        shared[np.isin(hashes, hashes[list(pair)])] = kept
+    changed = np.flatnonzero(shared != keys["same_pulses_key"])
+    RECORDINGS.write(snapshot, changed, {"same_pulses_key": shared[changed]})
+    paths = RECORDINGS.read(snapshot, ["path"], np.unique(pairs))["path"]
+    return [(paths[one], paths[other]) for one, other in pairs]
+
+
+def on_one_axis(windows: Iterable[tuple[NDArray[np.uint32], int]], top: int) -> Image:
+    """The sum of `log_counts`, each with its base, in the rows that end at the absolute `top`."""
+    total = np.zeros((LOG_ROWS, LOG_PHASE_BINS), np.int64)
+    for image, base in windows:
+        shift = int(base) - (top - LOG_ROWS + 1)
+        # Row 0 also holds whatever lies below it.
+        first, stop = max(1, -shift), min(LOG_ROWS, LOG_ROWS - shift)
+        if first < stop:
+            total[first + shift : stop + shift] += image[first:stop]
+    return total
+
+
+def stored_windows(
+    snapshot: Snapshot, rows: Iterable[int]
+) -> dict[int, list[tuple[NDArray[np.uint32], int]]]:
+    """Each recording's `log_counts` and `log_base`, window by window."""
+    numbers = pattern_rows(snapshot, list(rows))
+    patterns = PATTERNS.read(snapshot, ["recording", "window", "log_base"], numbers)
+    patterns = patterns.drop_duplicates(["recording", "window"])
+    images = IMAGES["log_counts"].read(snapshot, patterns.index.to_numpy())
+    windows: dict[int, list[tuple[NDArray[np.uint32], int]]] = {}
+    for image, row, base in zip(images, patterns["recording"], patterns["log_base"], strict=True):
+        windows.setdefault(row, []).append((image, base))
+    return windows
+
+
+def _candidates(table: pandas.DataFrame, new: NDArray[np.int64]) -> pandas.DataFrame:
+    """The rows that have as many pulses as a new one, and nearly the same largest magnitude."""
+    table = table.assign(place=2 * table["pulses"] + table["digits"]).sort_values("place")
+    place, at = table["place"].to_numpy(), np.flatnonzero(table.index.isin(new))
+    reach = np.log10(1 + _ROUNDING)
+    low = np.maximum(place.searchsorted(place[at] - reach), at - _MOST_NEIGHBOURS)
+    high = np.minimum(place.searchsorted(place[at] + reach), at + _MOST_NEIGHBOURS)
+    has_company, edges = high - low > 1, np.zeros(len(table) + 1, np.int64)
+    np.add.at(edges, low[has_company], 1)
+    np.add.at(edges, high[has_company], -1)
+    return table[edges.cumsum()[:-1] > 0].sort_index()
+
+
+def _nearest_pairs(
+    snapshot: Snapshot, table: pandas.DataFrame, new: NDArray[np.int64]
+) -> list[tuple[int, int]]:
+    """Each new row with those that are nearest in a few figures, if within the tolerances."""
+    if table.empty:
+        return []
+    from scipy.spatial import KDTree
+
+    figures = [
+        _figures(image)
+        for start in range(0, len(table), 256)
+        for image in _images(snapshot, table[start : start + 256]).values()
+    ]
+    points = np.column_stack([2 * table["pulses"], table["digits"] / np.log10(1 + _ROUNDING)])
+    points = np.column_stack([points, figures])
+    rows, is_new = table.index.to_numpy(), table.index.isin(new)
+    _, nearest = KDTree(points).query(points[is_new], k=3, p=np.inf, distance_upper_bound=1)
+    pairs = {
+        (int(min(row, rows[at])), int(max(row, rows[at])))
+        for row, found in zip(rows[is_new], np.asarray(nearest), strict=True)
+        for at in found
+        if at < len(rows) and rows[at] != row
+    }
+    return sorted(pairs)
+
+
+def _images(snapshot: Snapshot, table: pandas.DataFrame) -> dict[int, Image]:
+    windows = stored_windows(snapshot, table.index)
+    tops = np.rint((table["decade"] + 1) * np.log2(10) * ROWS_PER_OCTAVE).astype(int)
+    return {row: on_one_axis(windows[row], top) for row, top in zip(table.index, tops, strict=True)}
+
+
+def _figures(image: Image) -> NDArray[np.float64]:
+    """How strongly phase is bunched, whatever its origin, in units of what rounding can change."""
+    by_phase = image.sum(axis=0)
+    total = max(int(by_phase.sum()), 1)
+    return np.asarray(abs(np.fft.rfft(by_phase)[1:7]) / total / (0.02 + 0.4 / np.sqrt(total)))
+
+
+def _too_alike(one: Image, other: Image, is_exact: bool) -> bool:
+    """Whether the counts differ by far less than those of two recordings of one source would."""
+    from scipy.special import chdtr
+
+    used = np.flatnonzero((one + other).any(axis=1))
+    one, other = one[used], other[used]
+    by_row = one.sum(axis=1)
+    # The very same magnitudes, with phases from another clock.
+    if is_exact and np.array_equal(by_row, other.sum(axis=1)):
+        return bool(np.prod(np.sort(4 * np.pi * by_row)[:-1] ** -0.5) * 1e-5 < _CHANCE)
+    # Rounding moves the edges of whole rows and columns, which their own shares allow for.
+    both = one + other
+    rows, columns = (one.sum(axis=n) / np.maximum(both.sum(axis=n), 1) for n in (1, 0))
+    share = rows[:, None] + columns - 0.5
+    counted = (both > 0) & (abs(share - 0.5) < 0.3)
+    variance = np.where(counted, both * share * (1 - share), np.inf)
+    misfit = (((one - both * share) ** 2 + 0.02) / variance).sum(axis=1)[::-1].cumsum()
+    # Small magnitudes lose most by rounding, so the rows are added from the top.
+    counted = counted[::-1]
+    columns_used = np.logical_or.accumulate(counted).sum(axis=1)
+    freedom = np.maximum(counted.sum(axis=1) - 1, 0).cumsum() - columns_used
+    return bool((chdtr(freedom[freedom > 0], misfit[freedom > 0]) < _CHANCE).any())
