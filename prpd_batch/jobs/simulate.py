@@ -8,6 +8,7 @@ from prpd_batch.locations import Location
 from prpd_batch.progress import progress
 from prpd_batch.simulator.campaign import plan_campaign
 from prpd_batch.simulator.exports import write_export, write_manifest
+from prpd_batch.simulator.hard_cases import plan_hard_cases
 
 MAX_SIZE = 100
 
@@ -30,8 +31,13 @@ class Simulated:
         )
 
 
-def simulate(directory: Location, *, seed: int = 0, size: float = 1.0) -> Simulated:
-    """Fill a new or empty `directory`. `size` multiplies the specimens: 1 gives 360 recordings."""
+def simulate(
+    directory: Location, *, seed: int = 0, size: float = 1.0, hard: bool = False
+) -> Simulated:
+    """Fill a new or empty `directory`. `size` multiplies the specimens: 1 gives 360 recordings.
+
+    `hard` writes instead the cases that tempt a wrong verdict: 256 at size 1, all to test on.
+    """
     root = Path(directory).expanduser()
     if not 0 < size <= MAX_SIZE:
         raise UsageError(f"The size must be above 0 and at most {MAX_SIZE}, not {size}.")
@@ -40,7 +46,7 @@ def simulate(directory: Location, *, seed: int = 0, size: float = 1.0) -> Simula
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise UsageError(f"{root} exists and is not an empty folder. Name a new one.")
 
-    entries = plan_campaign(seed, size)
+    entries = (plan_hard_cases if hard else plan_campaign)(seed, size)
     # First, so that not even an interrupted archive can pass for measured data.
     write_manifest(root, [entry.manifest_row() for entry in entries])
     pulses = 0
@@ -52,6 +58,6 @@ def simulate(directory: Location, *, seed: int = 0, size: float = 1.0) -> Simula
             advance(1)
 
     training = sum(entry.split == "train" for entry in entries)
-    mixtures = sum(len(entry.specimens) > 1 for entry in entries)
+    mixtures = sum("+" in entry.labels for entry in entries)
     single = len(entries) - training - mixtures
     return Simulated(str(root), seed, len(entries), training, single, mixtures, pulses)

@@ -1,94 +1,190 @@
-"""What a pattern shows without any model, so that no model can call clear activity "no PD"."""
+"""What a recording shows without any model: each population is explained as noise, or left over."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from prpd_batch.pd.floor import FLOOR_PULSES, Floor, find_floor
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE, WINDOW_S
+from prpd_batch.pd.locking import Sums, locking, sums_by_pulse
+from prpd_batch.pd.stripes import find_stripes
 
-type Bands = NDArray[np.float32]  # (n, bands of magnitude, 64)
+# Evidence counts from 1 on. Where a model names a source, this much bears it out.
+FAINT = 0.7
 
-# Discharges follow each cycle or half cycle. A converter commutates 6 or 12 times a cycle.
-_DISCHARGE_HARMONICS, _CONVERTER_HARMONICS = np.array([1, 2, 3, 4]), np.array([6, 12])
-# Rayleigh's statistic, which pulses at random phases exceed with probability exp(-z).
-_SIGNIFICANT_Z = 18.0
-# Among millions of pulses, a noise floor's slight ripple is significant too.
-_LEAST_DEPTH = 0.12
-_STRIPE_HALF_WIDTH_RAD = np.radians(7)
-# A particle's cloud is sparse and tall, where noise is narrow or dense. These count half octaves.
-_CLOUD_BANDS, _FAINT_CLOUD_BANDS = 6, 4
-_CLOUD_PULSES, _CLOUD_RATE_HZ = 3, 15
-
-_PHASE_RAD = np.arange(LOG_PHASE_BINS) * 2 * np.pi / LOG_PHASE_BINS
-
-
-@dataclass(frozen=True)
-class Activity:
-    """For each of n patterns."""
-
-    silent: NDArray[np.bool_]  # no pulse at all
-    discharging: NDArray[np.bool_]  # pulses that cluster in phase, or a free particle's cloud
-    striped: NDArray[np.bool_]  # pulses at 6 or 12 evenly spaced phases
-    only_striped: NDArray[np.bool_]  # and not even a faint cloud between them
+# The -ln(chance) and the depth that count as locked. Among millions of pulses, a noise floor's
+# slight ripple is significant too. Those apart from the floor get fewer tests, so need less.
+_LOCKED, _DEPTH = 16.0, 0.08
+_LOCKED_APART, _DEPTH_APART = 7.5, 0.4
+# Strays may number so many, and so many more each second. The lower of the two limits holds.
+_STRAYS = ((9, 1.1), (19, 1 / 60))
+_OWN_FLOOR_PULSES = 200  # a window with fewer takes the whole recording's floor
+_ENOUGH, _ENOUGH_HZ = 100, 8  # to show a floor: so many pulses, or so many a second
+_QUIET_C, _LOUD_C = 5e-12, 20e-12
+_SHORTEST_S = 0.2  # ten cycles
+# A carrier looks like corona that has lost sync, so it may lie higher only if the times tell.
+_CARRIER_ROWS, _TESTED_CARRIER_ROWS = 2 * ROWS_PER_OCTAVE, 3 * ROWS_PER_OCTAVE
+_TRIGGER_ROWS = 12  # above the floor's edge
 
 
-def find_activity(log_counts: NDArray[np.uint32], duration_s: NDArray[np.float64]) -> Activity:
-    """Test each octave of (n, 160, 64) counts alone, so that noise cannot hide what is above it."""
-    rows = ROWS_PER_OCTAVE // 2
-    grouped = log_counts.reshape(-1, LOG_ROWS // rows, rows, LOG_PHASE_BINS)
-    halves = grouped.sum(axis=2, dtype=np.uint32).astype(np.float32)
-    silent = ~halves.any(axis=(1, 2))
-    between = _between_stripes(halves)
-    striped = ~between.all(axis=1)
-    halves[striped] *= between[striped, None]
-    slow = _resultants(halves, _DISCHARGE_HARMONICS, between)
-    clustered = _is_significant(*slow).any(axis=(1, 2))
+class Context(NamedTuple):
+    """What is known of a recording besides its images."""
 
-    pulses = halves.sum(axis=2)
-    most = _CLOUD_RATE_HZ * np.nan_to_num(duration_s, nan=WINDOW_S)[:, None]
-    sparse = (pulses >= _CLOUD_PULSES) & (pulses <= most)
-    cloud, faint = (
-        sliding_window_view(sparse, bands, axis=1).all(axis=2).any(axis=1)
-        for bands in (_CLOUD_BANDS, _FAINT_CLOUD_BANDS)
+    log_base: int
+    unit: str = ""
+    supply_tested: bool = False  # its times were searched for a supply's frequency
+    full_scale: float = math.nan  # of a count matrix
+
+    def row(self, magnitude: float) -> int:
+        return round(math.log2(magnitude) * ROWS_PER_OCTAVE) - self.log_base
+
+
+class Window(NamedTuple):
+    """A (160, 64) image, and what explains its cells."""
+
+    log_counts: NDArray[np.uint32]
+    duration_s: float
+    covered: NDArray[np.bool_]  # (160, 64): by a converter, or by the sync trigger's pick-up
+    weight: NDArray[np.float64]  # (160,): the pulses that each one seen in a row stands for
+    floor: Floor
+    converter: bool
+    stripe_doubt: float
+
+
+class Trials(NamedTuple):
+    """One window's part in the tests."""
+
+    sums: Sums
+    sums_apart: Sums  # of the rows that stand apart from the floor
+    left_over: float  # pulses, or separate events
+    duration_s: float
+
+
+class Evidence[F, B](NamedTuple):
+    """Against "nothing but noise". Each number counts from 1 on."""
+
+    locking: F  # pulses favour some phases
+    excess: F  # more pulses stand clear of the floor than strays would
+    no_floor: F  # the lowest population is not shaped like noise
+    doubt: F  # below 1: something is explained as noise that a source could imitate
+    converter: B
+    too_little: B
+
+
+def weigh_images(
+    log_counts: Sequence[NDArray[np.uint32]],
+    log_bases: Sequence[int],
+    durations_s: Sequence[float],
+    context: Context,
+) -> Evidence[float, bool]:
+    """Of one recording's windows, each alone and all together, on the axis of `context`."""
+    shifts = (context.log_base - base for base in log_bases)
+    images = list(map(_lowered, log_counts, shifts))
+    windows, whole = explain(images, durations_s, context)
+    trials = [trials_by_pulse(window) for window in windows]
+    converter = any(window.converter for window in windows)
+    pulses, duration_s = sum(int(image.sum()) for image in images), sum(durations_s)
+    few = pulses < FLOOR_PULSES or (pulses < _ENOUGH and not pulses > _ENOUGH_HZ * duration_s)
+    doubts = [window.stripe_doubt for window in windows]
+    doubts.append(FAINT * (whole.carriers.any() and not context.supply_tested))
+    return Evidence(
+        *strengths(trials),
+        no_floor=whole.doubt,
+        doubt=max(doubts),
+        converter=converter,
+        too_little=few or duration_s < _SHORTEST_S,
     )
-    return Activity(silent, clustered | cloud, striped, striped & ~clustered & ~faint)
 
 
-def _between_stripes(halves: Bands) -> NDArray[np.bool_]:
-    """(n, 64): the phases that no converter's stripe covers."""
-    everywhere = np.ones((len(halves), LOG_PHASE_BINS), np.bool_)
-    harmonics = np.r_[_CONVERTER_HARMONICS, _DISCHARGE_HARMONICS]
-    resultant, pulses = _resultants(halves, harmonics, everywhere)
-    fast, slow = np.split(resultant, [len(_CONVERTER_HARMONICS)], axis=2)
-    # A narrow cluster has fast harmonics too, but never stronger than its slow ones.
-    stripes = _is_significant(fast, pulses) & (abs(fast) > 2 * abs(slow).max(2, keepdims=True))
-    for pattern in np.flatnonzero(stripes.any(axis=(1, 2))):
-        strength = abs(fast[pattern]) * stripes[pattern]
-        band, which = np.unravel_index(strength.argmax(), strength.shape)
-        count = _CONVERTER_HARMONICS[which]
-        from_stripe = np.angle(np.exp(1j * count * _PHASE_RAD) / fast[pattern, band, which]) / count
-        everywhere[pattern] = abs(from_stripe) > _STRIPE_HALF_WIDTH_RAD
-    return everywhere
+def unexplained_pulses(log_counts: NDArray[np.uint32], duration_s: float) -> NDArray[np.float64]:
+    """One window's (160, 64) image without its floor, carriers and converter."""
+    [window], _ = explain([log_counts], [duration_s], Context(0))
+    counts = np.where(window.covered, 0.0, log_counts)
+    # Noise is level, so in its rows a source is what rises above the quieter phases.
+    sectors = np.sort(log_counts.reshape(LOG_ROWS, 8, -1).mean(axis=2), axis=1)
+    level = np.where(window.floor.left_over, 0, sectors[:, 1:3].mean(axis=1))[:, None]
+    if window.floor.doubt >= 1:
+        return counts
+    return np.where(counts > 1.1 * level + 4 * np.sqrt(level), counts - level, 0)
 
 
-def _resultants(
-    halves: Bands, harmonics: NDArray[np.int64], phases: NDArray[np.bool_]
-) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
-    """Each octave's harmonics, less what even noise in these `phases` would give, and its pulses.
+def explain(
+    images: Sequence[NDArray[np.uint32]], durations_s: Sequence[float], context: Context
+) -> tuple[list[Window], Floor]:
+    """Windows whose rows are the same magnitudes, and the floor of all together."""
+    durations_s = [duration_s if duration_s > 0 else WINDOW_S for duration_s in durations_s]
+    stripes = [find_stripes(image) for image in images]
+    weights = [LOG_PHASE_BINS / np.maximum((~covered).sum(axis=1), 1) for covered, _ in stripes]
+    profiles = [
+        (image * ~covered).sum(axis=1) * weight
+        for image, (covered, _), weight in zip(images, stripes, weights, strict=True)
+    ]
+    whole = _floor(np.sum(profiles, axis=0), sum(durations_s), context)
+    windows = []
+    for number, (covered, doubt) in enumerate(stripes):
+        own = len(images) > 1 and profiles[number].sum() >= _OWN_FLOOR_PULSES
+        floor = _floor(profiles[number], durations_s[number], context) if own else whole
+        converter = bool(covered.any())
+        # Some instruments pick up their own trigger. A source is wider than this one column.
+        covered[: floor.edge + _TRIGGER_ROWS, 0] = True
+        image, duration_s, weight = images[number], durations_s[number], weights[number]
+        windows.append(Window(image, duration_s, covered, weight, floor, converter, doubt))
+    return windows, whole
 
-    A sparse source has too few pulses in any one octave, so all that is above each follows.
-    """
-    waves = np.exp(1j * np.outer(_PHASE_RAD, np.r_[0, harmonics])).astype(np.complex64)
-    sums = ((halves[:, ::2] + halves[:, 1::2]) @ waves.view(np.float32)).view(np.complex64)
-    sums = np.hstack([sums, np.cumsum(sums[:, ::-1], axis=1)])
-    pulses, even = sums[..., :1].real, (phases @ waves)[:, None]
-    return sums[..., 1:] - pulses * even[..., 1:] / even[..., :1], pulses
+
+def trials_by_pulse(window: Window) -> Trials:
+    counts, covered, floor = window.log_counts, window.covered, window.floor
+    return Trials(
+        sums_by_pulse(counts, covered),
+        sums_by_pulse(counts * floor.apart[:, None], covered),
+        (counts * ~covered).sum(axis=1) @ (window.weight * floor.left_over),
+        window.duration_s,
+    )
 
 
-def _is_significant(
-    resultant: NDArray[np.complex64], pulses: NDArray[np.float32]
-) -> NDArray[np.bool_]:
-    length = abs(resultant)
-    return (length > _LEAST_DEPTH * pulses) & (length**2 > _SIGNIFICANT_Z * pulses)
+def strengths(windows: Sequence[Trials]) -> tuple[float, float]:
+    """`Evidence.locking` and `excess`: the strongest of any one window, and of their sum."""
+
+    def of(trials: Trials, tries: int) -> tuple[float, float]:
+        locked = locking(trials.sums, _DEPTH) / (_LOCKED + math.log(tries))
+        few_locked = locking(trials.sums_apart, _DEPTH_APART) / (_LOCKED_APART + math.log(tries))
+        strays = min(some + rate_hz * trials.duration_s for some, rate_hz in _STRAYS)
+        return max(locked, few_locked), trials.left_over / strays
+
+    found = [of(trials, len(windows)) for trials in windows]
+    if len(windows) > 1:
+        found.append(of(Trials(*map(sum, zip(*windows, strict=True))), 1))  # type: ignore[arg-type]
+    return max(pair[0] for pair in found), max(pair[1] for pair in found)
+
+
+def _floor(per_row: NDArray[np.float64], duration_s: float, context: Context) -> Floor:
+    if per_row[1:].sum() < FLOOR_PULSES:
+        nowhere = np.zeros(LOG_ROWS, np.bool_)
+        return Floor(0, ~nowhere, nowhere, nowhere, 0, 0.0)
+    reach = _TESTED_CARRIER_ROWS if context.supply_tested else _CARRIER_ROWS
+    calibrated = context.unit == "C"
+    # The shelves of radio noise are not seen in a calibrated circuit.
+    floor = find_floor(
+        per_row, duration_s, reach, context.row(_QUIET_C) if calibrated else LOG_ROWS
+    )
+    # Where its shape leaves doubt, its size may settle it. A matrix has no threshold to shape it.
+    if (calibrated and floor.edge < context.row(_QUIET_C)) or (
+        context.full_scale > 0 and floor.edge <= context.row(context.full_scale / 4)
+    ):
+        return floor._replace(doubt=0.0)
+    if calibrated and floor.middle > context.row(_LOUD_C) and floor.doubt >= FAINT:
+        return floor._replace(doubt=1.0)
+    return floor
+
+
+def _lowered(image: NDArray[np.uint32], rows: int) -> NDArray[np.uint32]:
+    """The image on an axis that starts `rows` higher. What sinks below it is counted in row 0."""
+    if not rows:
+        return image
+    lowered = np.zeros_like(image)
+    lowered[: max(LOG_ROWS - rows, 0)] = image[rows:]
+    lowered[0] += image[:rows].sum(axis=0, dtype=np.uint32)
+    return lowered

@@ -202,3 +202,14 @@ def log_image(levels: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], int]:
             for column in range(LOG_PHASE_BINS):
                 image[row, column] += levels[level, column]
     return image, base + LOWEST_OCTAVE * ROWS_PER_OCTAVE
+
+
+def log_cells(
+    size: NDArray[np.float32], phase: NDArray[np.float64], shift: float, log_base: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The row and the column that each pulse has in `log_image`."""
+    cell = np.empty(len(size), np.uint32)
+    _locate_level(size, phase, shift, cell)
+    rows = (cell // (LOG_PHASE_BINS * _LEVELS_PER_ROW)).astype(np.int64)
+    rows += LOWEST_OCTAVE * ROWS_PER_OCTAVE - log_base
+    return rows.clip(0, LOG_ROWS - 1), (cell % LOG_PHASE_BINS).astype(np.int64)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,13 +12,21 @@ import xxhash
 from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
-from prpd_batch.pd.binning import MAX_MAGNITUDE, PHASE_TOLERANCE, Tally, log_image, tally_pulses
+from prpd_batch.pd.activity import Context, Window, explain
+from prpd_batch.pd.binning import (
+    MAX_MAGNITUDE,
+    PHASE_TOLERANCE,
+    Tally,
+    log_cells,
+    log_image,
+    tally_pulses,
+)
 from prpd_batch.pd.inputs import CHARGE_BINS, ROWS_PER_OCTAVE, WINDOW_S
 from prpd_batch.pd.noise import binarise, noise_rows
 from prpd_batch.pd.pulses import MAX_PULSES, Block, Pulses
 from prpd_batch.pd.quantities import Quantities, measure, run_meter
 from prpd_batch.pd.scales import choose_scales
-from prpd_batch.pd.sync import is_smeared, mains_lock
+from prpd_batch.pd.timing import TimedPulses, Timing, read_timing
 from prpd_batch.pd.units import UNITS, dbm_to_volts, tidy
 
 MAX_WINDOWS = 10_080  # a week
@@ -50,7 +59,7 @@ class Binned[T]:
     hash: str
     duration_s: float
     sync_fault: str
-    timing: dict[str, Any] = field(default_factory=dict)  # what the pulses' times show, by column
+    timing: dict[str, Any] = field(default_factory=dict)  # evidence that no image keeps, by column
 
 
 class _Window(NamedTuple):
@@ -173,14 +182,25 @@ def bin_recording[T](
         if fixed or chosen == guess:
             break
         guess = chosen
-    noisy = np.flatnonzero(overview.noise)
-    noise_floor = overview.magnitude(int(noisy[-1]) + 1) if len(noisy) else 0.0
+    context = Context(overview.log_base, unit, timed, pulses.full_scale * factor)
+    [whole], _ = explain([overview.log_counts], [duration_s], context)
+    timing = Timing()
+    if timed:
+        first = partial(_first_pulses, pulses, overview.log_base, run.shift)
+        spans_s = [(window.start_s, window.duration_s) for window in windows]
+        timing = read_timing(whole, context, first, spans_s, pulses.frequency_hz)
+    noise_floor = 0.0 if timing.floor_in_step else _noise_floor(overview, whole)
     return Binned(
         patterns,
         measure(run.pulses, run.totals, levels, meter if timed else None, duration_s, noise_floor),
         run.digest.hexdigest(),
         duration_s,
-        pulses.sync_fault or (_lost_sync(pulses, overview, noise_floor) if timed else ""),
+        pulses.sync_fault or timing.sync_fault,
+        {
+            "supply_lock": timing.supply_lock,
+            "activity_by_cycle": timing.activity_by_cycle,
+            "full_scale": context.full_scale,
+        },
     )
 
 
@@ -263,11 +283,21 @@ def _check(position: int, record: np.void, phase: float, span_s: tuple[float, fl
     raise RejectedError(reason, f"pulse {position:,} {problem}. Export it again.")
 
 
-def _lost_sync(pulses: Pulses, overview: _Overview, noise_floor: float) -> str:
-    if not is_smeared(overview.log_counts[~overview.noise].sum(axis=0)):
-        return ""
-    floor, seconds = noise_floor / UNITS[pulses.unit][1], []
-    for block in islice(pulses.blocks(), _SURVEY_BLOCKS):
-        above_noise = abs(_linear(block, pulses.unit)["magnitude"]) >= floor
-        seconds.append(block.records["seconds"][above_noise])
-    return mains_lock(np.concatenate(seconds))
+def _noise_floor(overview: _Overview, whole: Window) -> float:
+    """The top of the bands of noise, but for those that stand clear of the lowest."""
+    noisy = np.flatnonzero(overview.noise & ~np.logical_or.accumulate(whole.floor.left_over))
+    return overview.magnitude(int(noisy[-1]) + 1) if len(noisy) else 0.0
+
+
+def _first_pulses(pulses: Pulses, log_base: int, shift: float, count: int) -> TimedPulses:
+    """Read the first `count` pulses again, to the cells that they have in the logarithmic image."""
+    parts = []
+    for block in pulses.blocks():
+        records = _linear(block, pulses.unit)[:count]
+        size = abs(records["magnitude"]) * np.float32(UNITS[pulses.unit][1])
+        cells = log_cells(size, block.phase[:count], shift, log_base)
+        parts.append((*cells, records["seconds"].copy()))
+        count -= len(records)
+        if not count:
+            break
+    return TimedPulses(*map(np.concatenate, zip(*parts, strict=True)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.activity import find_activity
+from prpd_batch.pd.activity import FAINT, Context, Evidence, weigh_images
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.labels import join_labels
 from prpd_batch.pd.prediction import Prediction
@@ -15,19 +15,40 @@ from prpd_batch.pd.prediction import Prediction
 STATUSES = ("pd", "no_pd", "unknown", "interference", "phase_unreliable", "no_signal")
 HEALTHY_STATUSES = ("no_pd", "interference")
 # Diagnoses that were given under another version of these rules are given again.
-RULES_VERSION = 1
+RULES_VERSION = 2
 # Why a recording has its status: the code that is stored and exported, and what it means.
 REASONS = {
     "no_pulses": "It has no pulse at all, not even noise.",
     "sync_lost": "Its phases do not follow the test voltage.",
-    "converter": "It shows a converter's pulses and noise, and nothing else.",
-    "unexplained_activity": "It shows activity that the model does not name.",
+    "too_few_pulses": "It has too few pulses or cycles to tell PD from noise.",
+    "ruled_out": "It shows activity, but the model names a source that its medium rules out.",
+    "unfamiliar": "It shows activity that is unlike anything the model has learnt.",
     "source_named": "The model names its sources.",
+    "unchecked_setup": (
+        "It shows PD activity, but the model has not been checked on this set-up, "
+        "so its type is not confirmed."
+    ),
+    "phase_locked": "Pulses keep to certain phases, but the model names no source.",
+    "above_floor": "Pulses stand clear of the noise floor, but the model names no source.",
+    "no_floor": "Its pulses are too scattered or clipped for noise, but the model names no source.",
+    "converter": "It shows a converter's pulses and noise, and nothing else.",
+    "bursts": "It shows noise and a few bursts that do not recur with the cycle.",
+    "named_in_noise": "The model suggests a source, but every pulse is explained as noise.",
     "only_noise": "Every pulse is explained as noise.",
 }
+# These say nothing of the asset, either way.
+INCONCLUSIVE_REASONS = ("no_pulses", "sync_lost", "too_few_pulses")
 # The columns of `recordings` that a verdict rests on.
-RECORDING_COLUMNS = ("sync_fault",)
+RECORDING_COLUMNS = (
+    "sync_fault",
+    "clipped_share",
+    "supply_lock",
+    "activity_by_cycle",
+    "full_scale",
+    "unit",
+)
 
+_CLIPPED = 0.2  # noise does not fill the instrument's range
 # A window shorter than this share of its recording's longest has too few pulses to outvote it.
 _FULL_WINDOW = 0.25
 # A source is named when it is seen for this share of the time with any source ...
@@ -80,8 +101,7 @@ def combine(
         return Verdicts(np.empty((0, len(classes)), np.float32), [], [], [])
     windows = _windows_of(inputs)
     first = windows.first_pattern
-    activity = find_activity(inputs.log_counts[first], inputs.duration_s[first])
-    live = ~activity.silent[:, None]
+    live = inputs.log_counts.any(axis=(1, 2))[first, None]
     full = windows.weight >= _FULL_WINDOW
 
     # Each scale shows other magnitudes, so a window holds whatever any of its scales shows.
@@ -101,23 +121,42 @@ def combine(
         ]
     )
 
-    # A model that never met a converter takes its stripes for a source.
-    claimed = (voting | certain).any(axis=1) & ~activity.only_striped
-    suspect = windows.any(activity.discharging | claimed)
-    first_that_holds = {
-        "no_signal": ~windows.any(live)[:, 0],
-        "phase_unreliable": recordings["sync_fault"] != "",
-        "interference": windows.any(activity.striped) & ~suspect,
-        "unknown": (named & ruled_out).any(axis=1)
-        | (windows.mean(unfamiliar, live)[:, 0] >= _QUORUM)
-        | (~found & suspect),
-        "pd": found,
-    }
-    status = np.select(list(first_that_holds.values()), list(first_that_holds), "no_pd")
+    evidence = _weigh(inputs, windows, recordings)
+    # An image counts each pulse of a burst. Where there were times, ingest counted cycles.
+    in_image = np.maximum(evidence.locking, evidence.excess)
+    activity = np.fmin(in_image, recordings["activity_by_cycle"])
+    locked = (activity >= 1) & (evidence.locking >= 1)
+    scattered = (evidence.no_floor >= 1) | (recordings["clipped_share"] > _CLIPPED)
+    # A model that never met a converter or stray pulses takes them for a source.
+    strange = windows.mean(unfamiliar, live)[:, 0] >= _QUORUM
+    doubted = (activity >= FAINT) | (
+        ~strange & (np.maximum(evidence.no_floor, evidence.doubt) >= FAINT)
+    )
+    suspect = (activity >= 1) | scattered | (found & doubted)
+    first_that_holds = [
+        ("no_signal", "no_pulses", ~windows.any(live)[:, 0]),
+        ("phase_unreliable", "sync_lost", recordings["sync_fault"] != ""),
+        ("unknown", "too_few_pulses", evidence.too_little & ~locked),
+        ("unknown", "ruled_out", suspect & (named & ruled_out).any(axis=1)),
+        ("unknown", "unfamiliar", suspect & strange),
+        ("pd", "source_named", suspect & found),
+        ("unknown", "phase_locked", locked),
+        ("unknown", "above_floor", activity >= 1),
+        ("unknown", "no_floor", scattered),
+        ("interference", "converter", evidence.converter),
+        ("no_pd", "bursts", in_image >= 1),
+        ("no_pd", "named_in_noise", found),
+        ("no_pd", "only_noise", np.ones_like(found)),
+    ]
+    statuses, reasons, holds = zip(*first_that_holds, strict=True)
+    rules = np.argmax(holds, axis=0)
     sources = np.array(classes[:-1], dtype=object)
-    labels = [join_labels(sources[row]) for row in named]
-    reason = np.select(list(first_that_holds.values()), list(REASONS)[:-1], "only_noise")
-    return Verdicts(probability.astype(np.float32), labels, status.tolist(), reason.tolist())
+    return Verdicts(
+        probability.astype(np.float32),
+        [join_labels(sources[row]) for row in named],
+        [statuses[rule] for rule in rules],
+        [reasons[rule] for rule in rules],
+    )
 
 
 def window_starts(inputs: Inputs) -> NDArray[np.intp]:
@@ -135,3 +174,25 @@ def _windows_of(inputs: Inputs) -> _Windows:
     duration_s = np.maximum(np.nan_to_num(duration_s, nan=1.0), 1e-6)
     longest_s = np.maximum.reduceat(duration_s, first_of_recording)[np.cumsum(starts) - 1]
     return _Windows(first_pattern, first_of_recording, (duration_s / longest_s)[:, None])
+
+
+def _weigh(
+    inputs: Inputs, windows: _Windows, recordings: Mapping[str, NDArray[Any]]
+) -> Evidence[NDArray[Any], NDArray[np.bool_]]:
+    """What the images show without a model, as an array for each field."""
+    each = [
+        weigh_images(
+            [inputs.log_counts[row] for row in rows],
+            inputs.log_base[rows].tolist(),
+            inputs.duration_s[rows].tolist(),
+            Context(int(inputs.log_base[rows].max()), unit, not np.isnan(supply_lock), full_scale),
+        )
+        for rows, supply_lock, full_scale, unit in zip(
+            np.split(windows.first_pattern, windows.first_of_recording[1:]),
+            recordings["supply_lock"],
+            recordings["full_scale"],
+            recordings["unit"],
+            strict=True,
+        )
+    ]
+    return Evidence(*map(np.array, zip(*each, strict=True)))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from prpd_batch.pd.pulses import RECORD
 from prpd_batch.simulator.instrument import Recording
+from prpd_batch.simulator.specimens import PC
 
 _VOLTAGE_SAMPLE_S = 48e-6
 _TEST_VOLTAGE_V = 20e3
@@ -26,8 +27,16 @@ def export_path(
 
 
 def write_export(path: Path, recording: Recording) -> None:
-    """Write the pulses to `path`, and beside it their phases and the triggers or the voltage."""
+    """Write the pulses to `path`, and beside it their phases and the triggers or the voltage.
+
+    A `.csv` is a list of phases and charges alone, with no times.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".csv":
+        with path.open("x", encoding="utf-8") as file:
+            table = np.column_stack([recording.phase * 360, recording.coulombs / PC])
+            np.savetxt(file, table, "%.6g", ",", header="phase_deg,q_pC", comments="")
+        return
     pulses = np.empty(len(recording.seconds), RECORD)
     pulses["magnitude"], pulses["seconds"] = recording.coulombs, recording.seconds
     _write_new(path, pulses)

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import numba
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
+
+from prpd_batch.pd.compiled import compiled
 
 type Floats = NDArray[np.float64]
 
@@ -90,7 +91,7 @@ class Gap:
         return Discharges(when, self.coulombs * size * rng.lognormal(0, self.spread, len(when)))
 
 
-@numba.njit(cache=True)
+@compiled
 def _breakdowns(
     rng: Generator,
     cycles: int,

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from prpd_batch.pd.activity import find_activity
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.prediction import Prediction
-from prpd_batch.pd.verdict import combine
+from prpd_batch.pd.verdict import RECORDING_COLUMNS, combine
 
 CLASSES = ("corona", "void", "none")
 NOTHING, CORONA, VOID = (0.01, 0.01, 0.98), (0.9, 0.02, 0.05), (0.02, 0.9, 0.05)
@@ -50,20 +49,16 @@ def verdict(*patterns, windows=None, durations=None, unfamiliar=False, lost=Fals
     )
     prediction = Prediction(probability, probability > 0.5, np.full(n, unfamiliar))
     impossible = np.array([[name in ruled_out for name in CLASSES[:-1]]])
-    found = combine(
-        prediction, inputs, CLASSES, {"sync_fault": np.array(["lost" * lost])}, impossible
-    )
+    # As the first release stored them: with nothing of what their times showed.
+    about = dict.fromkeys(RECORDING_COLUMNS, np.array([np.nan]))
+    about |= {"sync_fault": np.array(["lost" * lost]), "unit": np.array(["V"])}
+    found = combine(prediction, inputs, CLASSES, about, impossible)
     return found.status[0], found.labels[0]
 
 
-@pytest.mark.parametrize("pulses", [5, 300, 2_000_000])
+@pytest.mark.parametrize("pulses", [300, 2_000_000])
 def test_noise_of_any_density_is_no_activity(pulses):
-    found = find_activity(np.stack([noise(seed, pulses) for seed in range(5)]), np.full(5, 60.0))
-    assert not (found.discharging | found.striped | found.silent).any()
-
-
-def test_noise_alone_is_no_pd():
-    assert verdict((noise(), NOTHING)) == ("no_pd", "")
+    assert {verdict((noise(seed, pulses), NOTHING)) for seed in range(5)} == {("no_pd", "")}
 
 
 def test_an_empty_recording_is_no_signal_whatever_the_model_says():

@@ -1,0 +1,163 @@
+"""Which magnitudes noise explains: the floor, its tail, and radio carriers just above it.
+
+The floor is the lowest population. Noise falls away above it, where a source makes a shelf or a
+hump. Measured noise has shelves too, but they are low and joined to the floor.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prpd_batch.pd.compiled import compiled
+from prpd_batch.pd.inputs import LOG_ROWS, ROWS_PER_OCTAVE
+
+FLOOR_PULSES = 20  # fewer show no floor
+_HALF = ROWS_PER_OCTAVE // 2
+_EDGE = 8  # a population ends where its density is this many times below its peak
+_SHELF_ROWS = 2 * ROWS_PER_OCTAVE  # above the floor's edge
+_HIGHEST_ROWS = 4 * ROWS_PER_OCTAVE  # above the floor's first peak
+_CLOSE_ROWS = 11 * ROWS_PER_OCTAVE // 4
+_TAIL = 2 ** (-3 / ROWS_PER_OCTAVE)  # a tail falls at least as the cube of magnitude
+_CARRIER_ROWS, _MAX_CARRIERS = 5, 3
+_PARTICLE_RATE_HZ = 150  # a particle lands at most about twice a cycle
+_STEADY_RATE_HZ = 40  # about once a cycle
+_TALLEST_SPARSE_ROWS = 2.75 * ROWS_PER_OCTAVE
+
+
+class Floor(NamedTuple):
+    edge: int  # the first row above the floor's body
+    left_over: NDArray[np.bool_]  # (160,): the rows that noise does not explain
+    carriers: NDArray[np.bool_]  # (160,)
+    shelf: NDArray[np.bool_]  # (160,): the rows that only a shelf explains
+    middle: int  # the row of the body's median
+    doubt: float  # that the body is noise at all: from 1 on it is not
+
+    @property
+    def apart(self) -> NDArray[np.bool_]:
+        return self.left_over | self.carriers
+
+
+@compiled
+def find_floor(
+    per_row: NDArray[np.float64], duration_s: float, carrier_rows: int, quiet_row: int
+) -> Floor:
+    """From the pulses in each of 160 rows. A carrier may lie `carrier_rows` above the floor.
+
+    Above `quiet_row`, noise must keep close to the instrument's threshold.
+    """
+    counts = _without_steps(per_row)
+    counts[0] = 0  # magnitudes of zero
+    ahead = np.zeros(LOG_ROWS + 1)  # the pulses in the half octave from each row up
+    for row in range(LOG_ROWS):
+        ahead[row] = counts[row : row + _HALF].sum()
+    first_peak, edge = _body(ahead)
+    highest = first_peak + _HIGHEST_ROWS
+    lowest = _quantile(counts, 0.0)
+    # A smooth tail begins with single pulses, and a threshold with many.
+    threshold = (
+        lowest if ahead[lowest] >= max(FLOOR_PULSES / 2, ahead[:edge].max() / 40) else first_peak
+    )
+    highest = min(highest, max(threshold + _CLOSE_ROWS, quiet_row))
+    edge = min(edge, highest)
+    body = counts[:edge]
+    doubt = _doubt(body, duration_s)
+
+    carriers = np.zeros(LOG_ROWS, np.bool_)
+    least = min(body.sum() / 4, _PARTICLE_RATE_HZ * duration_s)
+    for _ in range(_MAX_CARRIERS):
+        _mark_carrier(counts, carriers, edge, _quantile(body, 0.9) + carrier_rows, least)
+    left_over = _beyond_tail(ahead, carriers, edge, min(edge + _SHELF_ROWS, highest))
+    shelf = _beyond_tail(ahead, carriers, edge, edge) & ~left_over
+    return Floor(edge, left_over, carriers, shelf, _quantile(body, 0.5), doubt)
+
+
+@compiled
+def _without_steps(per_row: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Coarsely quantised magnitudes fill lone rows. Spread each up to the next."""
+    counts, below = per_row.copy(), 0
+    for row in range(1, LOG_ROWS):
+        if per_row[row] > 0:
+            if below and per_row[below - 1] == 0 and row - below <= ROWS_PER_OCTAVE + 1:
+                counts[below:row] = per_row[below] / (row - below)
+            below = row
+    return counts
+
+
+@compiled
+def _body(ahead: NDArray[np.float64]) -> tuple[int, int]:
+    """The lowest population's first peak, and the first row above it."""
+    peak, first_peak = 0, 0
+    for row in range(1, LOG_ROWS + 1):
+        peak = row if ahead[row] >= ahead[peak] else peak
+        if ahead[peak] < min(FLOOR_PULSES / 2, ahead.max()):
+            continue
+        if not first_peak and ahead[row] < 0.8 * ahead[peak] - 3 * np.sqrt(ahead[peak]):
+            first_peak = peak
+        # Among few pulses, one empty half octave may be chance.
+        further = ahead[min(row + _HALF, LOG_ROWS)] if ahead[peak] < 2 * FLOOR_PULSES else 0.0
+        if max(ahead[row], further) * _EDGE < ahead[peak]:
+            return (first_peak or peak) + _HALF // 2, row
+    return LOG_ROWS, LOG_ROWS
+
+
+@compiled
+def _doubt(body: NDArray[np.float64], duration_s: float) -> float:
+    """Noise is denser than a particle's pulses can be, or narrow and cut off by a threshold."""
+    rate_hz, lowest = body.sum() / duration_s, _quantile(body, 0.01)
+    if rate_hz > _PARTICLE_RATE_HZ:
+        return 0.0
+    tallness = (_quantile(body, 0.95) - _quantile(body, 0.05)) / _TALLEST_SPARSE_ROWS
+    fullest = 0.0
+    for row in range(lowest, len(body)):
+        fullest = max(fullest, body[row : row + 3].sum())
+    if body[lowest : lowest + 3].sum() > fullest / 3:
+        return tallness if tallness >= 1 else 0.0
+    return max(tallness, 1.0 if rate_hz < _STEADY_RATE_HZ else 0.8)
+
+
+@compiled
+def _mark_carrier(
+    counts: NDArray[np.float64], carriers: NDArray[np.bool_], edge: int, last: int, least: float
+) -> None:
+    """Mark the fullest narrow band whose middle is from `edge` to `last`, if it holds `least`."""
+    best, side = 0, _CARRIER_ROWS // 2
+    for middle in range(max(edge + side, side + 3), min(last + 1, LOG_ROWS)):
+        low, high = middle - side, middle + side + 1
+        pulses = counts[low:high].sum()
+        narrow = counts[high : high + 3].sum() < pulses / 10
+        narrow &= counts[max(low - 3, edge) : low].sum() < pulses / 3
+        if narrow and pulses > least and counts[middle] > counts[edge] and not carriers[middle]:
+            best, least = middle, pulses
+    if best:
+        carriers[best - side - 3 : best + side + 4] = True
+
+
+@compiled
+def _beyond_tail(
+    ahead: NDArray[np.float64], carriers: NDArray[np.bool_], edge: int, shelf_end: int
+) -> NDArray[np.bool_]:
+    """The rows that hold more than the floor's tail can, or a shelf that is joined to it."""
+    beyond, valley = np.zeros(LOG_ROWS, np.bool_), np.inf
+    tail = ahead[max(edge - 1, 0)]
+    for row in range(edge, LOG_ROWS):
+        here, tail = ahead[row], tail * _TAIL
+        valley = min(valley, here)
+        if carriers[row]:
+            continue
+        if row < shelf_end and here <= _EDGE * valley:
+            tail = here
+        else:
+            beyond[row] = here > 2 * tail
+            tail = min(tail, here)
+    return beyond
+
+
+@compiled
+def _quantile(counts: NDArray[np.float64], share: float) -> int:
+    wanted, below = share * counts.sum(), 0.0
+    for row in range(len(counts)):
+        below += counts[row]
+        if below > wanted:
+            return row
+    return 0
