@@ -8,7 +8,8 @@ from typer import Argument, Option
 from prpd_batch.cli import options
 from prpd_batch.cli.output import show
 
-app = typer.Typer()
+app, files = typer.Typer(), typer.Typer()
+app.add_typer(files, name="models")
 
 
 @app.command()
@@ -83,3 +84,42 @@ def promote(
         scheduler=scheduler,
     )
     show(result, as_json)
+
+
+@files.callback(invoke_without_command=True)
+def models(
+    context: typer.Context, store: options.Store = None, as_json: options.Json = False
+) -> None:
+    """List the models and where each is checked, or move one to or from a file."""
+    if context.invoked_subcommand is not None:
+        # Options given before the subcommand count for it too.
+        context.default_map = {context.invoked_subcommand: {"store": store, "as_json": as_json}}
+        return
+    from prpd_batch.jobs.models import models
+
+    show(models(store=store), as_json)
+
+
+@files.command("export")
+def export_model(
+    model: Annotated[str, Argument(metavar="NAME_OR_ID")],
+    file: Annotated[str, Argument(metavar="FILE.safetensors")],
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a model to a file that names no asset, group or path."""
+    from prpd_batch.jobs.models import export_model
+
+    show(export_model(model, file, store=store), as_json)
+
+
+@files.command("import")
+def import_model(
+    file: Annotated[str, Argument(metavar="FILE.safetensors")],
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Add a model file to the store."""
+    from prpd_batch.jobs.models import import_model
+
+    show(import_model(file, store=store), as_json)

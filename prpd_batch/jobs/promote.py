@@ -8,9 +8,10 @@ from prpd_batch.locations import Location
 from prpd_batch.model.comparison import best_kind, compare
 from prpd_batch.model.scoring import Scorer
 from prpd_batch.model.setups import SetupCheck, unchecked_advice
+from prpd_batch.model.starter import resolve_or_start
 from prpd_batch.pd.accuracy import Accuracy
 from prpd_batch.reporting.tables import comparison
-from prpd_batch.store.models import current_model, resolve_model
+from prpd_batch.store.models import current_model
 from prpd_batch.store.repository import Store
 
 
@@ -57,9 +58,8 @@ def promote(
 ) -> Promotion:
     """Promote the model of this id, or the newest of this kind (by default, of the best kind)."""
     opened = Store(store_location(store))
-    snapshot = opened.read()
-    previous = current_model(snapshot)
-    candidate = resolve_model(snapshot, model or best_kind(snapshot))
+    candidate = resolve_or_start(opened, model or best_kind(opened.read()))
+    previous = current_model(opened.read())
     if candidate == previous:
         return Promotion(previous, candidate)
     scorer = Scorer(opened, load_catalog().media, workers, scheduler)

@@ -8,7 +8,7 @@ from prpd_batch.locations import Location
 from prpd_batch.model.card import load_card
 from prpd_batch.model.scoring import Scorer
 from prpd_batch.model.setups import SetupCheck, unchecked_advice
-from prpd_batch.store.models import resolve_model
+from prpd_batch.model.starter import resolve_or_start
 from prpd_batch.store.repository import Store
 
 _FAILURES_SHOWN = 20
@@ -44,11 +44,11 @@ def score(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Scored:
-    """Score with the model of this id or kind, or with the current one."""
+    """Score with the model of this id or kind, or with the current one: at first, the starter."""
     opened = Store(store_location(store))
-    card = load_card(opened.read(), resolve_model(opened.read(), model))
-    statuses, failed, setups = Scorer(opened, load_catalog().media, workers, scheduler).score(
-        card.id
-    )
+    model_id = resolve_or_start(opened, model)
+    card = load_card(opened.read(), model_id)
+    scorer = Scorer(opened, load_catalog().media, workers, scheduler)
+    statuses, failed, setups = scorer.score(model_id)
     counts = {str(status): count for status, count in statuses.value_counts().items()}
     return Scored(card.id, card.simulated, len(statuses), counts, failed, setups)

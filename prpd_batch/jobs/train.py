@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
+from prpd_batch.labels import settle
 from prpd_batch.learn.kinds import KINDS
 from prpd_batch.locations import Location
 from prpd_batch.model.accuracy import held_out, record_accuracy
@@ -69,10 +71,12 @@ def train(
     opened = Store(store_location(store))
     scorer = Scorer(opened, load_catalog().media)
     require_same_preprocessing(opened.read())
+    opened.write("Settle labels", partial(settle, rows=[]))  # a no-op, but in an older store
     chosen = choose_training_set(opened.read())
     ids, reused = fit_models(opened, chosen, kinds, seed, effort, workers, address)
     for model_id in ids.values():
         scorer.score(model_id, held_out(opened.read(), model_id).index)
+    scorer.replace_starter(ids[kinds[0]])
     return Training(
         models=ids,
         reused=reused,
@@ -87,7 +91,7 @@ def train(
 
 
 def _kinds(asked: list[str]) -> list[str]:
-    """Best first, so that the first model to be saved is the right one to make current."""
+    """Best first: that is the one to make current."""
     for name in asked:
         if name not in KINDS:
             raise UsageError(f"There is no kind of model {name!r}. Choose from {', '.join(KINDS)}.")

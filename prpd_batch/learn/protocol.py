@@ -101,8 +101,11 @@ class Model(nn.Module, ABC):
         """Set buffers after fitting, in eval mode. `validation` may lack classes, or be empty."""
 
     @abstractmethod
-    def predictor(self, device: torch.device) -> Predictor:
-        """A function of any number of patterns, which several threads may call at once."""
+    def predictor(self, device: torch.device, any_origin: bool = False) -> Predictor:
+        """A function of any number of patterns, which several threads may call at once.
+
+        With `any_origin` it gives the mean answer over all the places where phase might start.
+        """
 
     def weights(self) -> Weights:
         return {name: value.cpu().contiguous().numpy() for name, value in self.state_dict().items()}

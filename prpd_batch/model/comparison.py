@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import pandas
 
+from prpd_batch.errors import UsageError
 from prpd_batch.learn.kinds import KINDS
 from prpd_batch.model.accuracy import held_out, judged, measure_accuracy
 from prpd_batch.model.card import load_card
 from prpd_batch.model.scoring import Scorer
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy
 from prpd_batch.pd.labels import NO_PD
-from prpd_batch.store.models import model_ids, read_card
+from prpd_batch.store.models import model_ids
 from prpd_batch.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -29,9 +30,11 @@ class Comparison(NamedTuple):
     accuracy: list[Accuracy]
 
 
-def best_kind(snapshot: Snapshot) -> str | None:
-    kinds = {read_card(snapshot, model_id)["kind"] for model_id in model_ids(snapshot)}
-    return next((kind for kind in KINDS if kind in kinds), None)
+def best_kind(snapshot: Snapshot) -> str:
+    kinds = {model_id.partition("-")[0] for model_id in model_ids(snapshot)}
+    if best := next((kind for kind in KINDS if kind in kinds), None):
+        return best
+    raise UsageError("The store has no model of its own yet. Run `prpd-batch train` first.")
 
 
 def compare(scorer: Scorer, previous: str | None, candidate: str) -> Comparison:

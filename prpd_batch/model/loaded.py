@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pandas
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.learn.kinds import build_model
+from prpd_batch.learn.origin import centred
 from prpd_batch.model.card import Card, load_card
 from prpd_batch.model.setups import without_type
 from prpd_batch.pd.inputs import Inputs
@@ -43,13 +45,24 @@ class LoadedModel:
 
         self.card, device = card, best_device()
         self._model = build_model(card.kind, card.classes, card.design).load(weights).to(device)
-        self.predict = self._model.predictor(device)
+        self._predictors = [self._model.predictor(device, flag) for flag in (False, True)]
+
+    def predict(self, inputs: Inputs, any_origin: ArrayLike = False) -> Prediction:
+        """`any_origin` marks the patterns whose origin of phase is not known."""
+        marked = np.broadcast_to(np.asarray(any_origin, np.bool_), len(inputs))
+        if not marked.any():
+            return self._predictors[False](inputs)
+        parts = [self._predictors[flag](inputs.take(marked == flag)) for flag in (False, True)]
+        back = marked.argsort(kind="stable").argsort()
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Prediction(*(np.concatenate(column)[back] for column in columns))
 
     def diagnose(
         self, inputs: Inputs, about: pandas.DataFrame, media: Media
     ) -> tuple[Verdicts, Prediction]:
-        """`about` has a row for each recording in `inputs`: DIAGNOSIS_COLUMNS and `checked`."""
-        prediction = self.predict(inputs)
+        """`about` is indexed by the recordings in `inputs`: DIAGNOSIS_COLUMNS and `checked`."""
+        any_origin = (about["phase_reference"] == "unknown").reindex(inputs.recording)
+        prediction = self.predict(inputs, any_origin)
         if not np.isfinite(prediction.probability).all():
             raise ValueError("the model's answer is not a number")
         columns = {name: about[name].to_numpy() for name in RECORDING_COLUMNS}
@@ -57,30 +70,35 @@ class LoadedModel:
         verdicts = combine(prediction, inputs, self.card.classes, columns, impossible)
         return without_type(verdicts, ~about["checked"].to_numpy()), prediction
 
-    def separate(self, inputs: Inputs, labels: "pandas.Series[str]") -> Iterator[Separated]:
-        """Divide each recording's pulses among the sources that `labels` gives for its row."""
+    def separate(self, inputs: Inputs, about: pandas.DataFrame) -> Iterator[Separated]:
+        """Divide each recording's pulses among its `labels`, given its `phase_reference`."""
         model, classes = cast("Superposed", self._model), np.array(self.card.sources)
         first = window_starts(inputs)
-        named = np.array([[name in sources_in(text) for name in classes] for text in labels])
-        position = labels.index.get_indexer(pandas.Index(inputs.recording[first]))
-        shares = model.shares(inputs, first, named[position])
-        for number, recording in enumerate(labels.index):
-            windows = np.flatnonzero(position == number)
-            own = [without_traces(shares[window], model.design.least_share) for window in windows]
-            patterns = first[windows]
-            per_row = np.stack(
-                [
-                    (s * inputs.log_counts[p]).sum(axis=2)
-                    for s, p in zip(own, patterns, strict=True)
-                ],
-                axis=1,
-            )
+        named = np.array([[c in sources_in(text) for c in classes] for text in about["labels"]])
+        owner = about.index.get_indexer(pandas.Index(inputs.recording[first]))
+        marked = (about["phase_reference"] == "unknown").to_numpy()[owner]
+        shares: dict[int, NDArray[np.float32]] = {}
+        for flag in set(marked.tolist()):
+            some = marked == flag
+            found = model.shares(inputs, first[some], named[owner[some]], flag)
+            shares |= dict(zip(first[some], found, strict=True))
+        for number, recording in enumerate(about.index):
+            patterns = first[owner == number]
+            own = {p: without_traces(shares[p], model.design.least_share) for p in patterns}
+            per_row = np.stack([(own[p] * inputs.log_counts[p]).sum(axis=2) for p in own], axis=1)
             base, duration_s = inputs.log_base[patterns], inputs.duration_s[patterns].sum()
             sources = [
                 source_quantities(str(name), pulses, base, float(duration_s))
                 for name, pulses in zip(classes[named[number]], per_row[:-1], strict=True)
             ]
-            yield Separated(int(recording), sources, own)
+            yield Separated(int(recording), sources, list(own.values()))
+
+    def embed(self, inputs: Inputs, any_origin: NDArray[np.bool_]) -> NDArray[np.float32]:
+        if any_origin.any():
+            images = inputs.log_counts.copy()
+            images[any_origin] = centred(images[any_origin])
+            inputs = replace(inputs, log_counts=images)
+        return cast("Superposed", self._model).embed(inputs)
 
 
 def ruled_out(card: Card, media: Media, medium: str) -> list[bool]:

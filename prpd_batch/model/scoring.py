@@ -22,7 +22,7 @@ from prpd_batch.pd import verdict
 from prpd_batch.pd.prediction import Prediction
 from prpd_batch.progress import progress
 from prpd_batch.store.diagnoses import read_conditions, write_diagnoses
-from prpd_batch.store.models import current_model, set_current_model
+from prpd_batch.store.models import STARTER, current_model, set_current_model
 from prpd_batch.store.patterns import pattern_rows, read_inputs, require_same_preprocessing
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
@@ -82,6 +82,14 @@ class Scorer:
         outcome = self.score(model_id)
         self.store.write(f"Promote {model_id}", switch)
         return outcome
+
+    def replace_starter(self, model_id: str) -> None:
+        """A store's first model of its own becomes current. Later ones wait for `promote`."""
+        current = current_model(self.store.read())
+        if current is None:  # nothing is diagnosed, so there is no report to upset
+            self.store.write(f"Promote {model_id}", partial(set_current_model, model_id=model_id))
+        elif current == STARTER != model_id:
+            self.make_current(model_id, STARTER)
 
     def _pool(self) -> AbstractContextManager[Pool]:
         # One thread here, since torch spreads each batch over the cores itself.

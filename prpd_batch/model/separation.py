@@ -1,7 +1,6 @@
 """Dividing stored recordings' pulses among their sources."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import pandas
 
@@ -15,10 +14,6 @@ from prpd_batch.store.snapshot import Snapshot
 _BATCH_PATTERNS = 512
 
 
-def can_separate(card: Mapping[str, Any]) -> bool:
-    return bool(card["kind"] == "superposed")
-
-
 def separate_many(
     snapshot: Snapshot, model_id: str, labels: "pandas.Series[str]"
 ) -> Iterator[Separated]:
@@ -28,7 +23,8 @@ def separate_many(
     if labels.empty:
         return
     model = load_model(snapshot, model_id)
-    ends = RECORDINGS.array(snapshot, "pattern_count", labels.index).cumsum()
-    for _, batch in labels.groupby(ends // _BATCH_PATTERNS):
+    about = RECORDINGS.read(snapshot, ["pattern_count", "phase_reference"], labels.index)
+    batch_of = about["pattern_count"].cumsum() // _BATCH_PATTERNS
+    for _, batch in about.assign(labels=labels).groupby(batch_of):
         inputs = read_inputs(snapshot, pattern_rows(snapshot, batch.index), ["log_counts"])
         yield from model.separate(inputs, batch)

@@ -128,8 +128,8 @@ def _fit(
 
 
 def _save(card: Card, fitted: Fitted, chosen: TrainingSet, snapshot: Snapshot) -> None:
-    if card.id in model_ids(snapshot):  # an overlapping run was first
-        return
-    save_model(snapshot, card.id, fitted_card(card, fitted).attrs(), fitted.weights, chosen.members)
+    if card.id not in model_ids(snapshot):  # an overlapping run may have been first
+        attrs = fitted_card(card, fitted).attrs()
+        save_model(snapshot, card.id, attrs, fitted.weights, chosen.members)
     if current_model(snapshot) is None:
         set_current_model(snapshot, card.id)

@@ -12,7 +12,7 @@ from prpd_batch.learn.examples import Data, LazyExamples
 from prpd_batch.learn.split import Split, split_recordings, whole_windows
 from prpd_batch.pd.labels import NO_PD
 from prpd_batch.store.patterns import PATTERNS, pattern_rows, read_inputs
-from prpd_batch.store.recordings import RECORDINGS, read_recordings, rows_in_state
+from prpd_batch.store.recordings import read_recordings
 from prpd_batch.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -47,10 +47,6 @@ def choose_training_set(snapshot: Snapshot) -> TrainingSet:
     """Split the store's recordings, and say whatever is weak about the split. Reads no image."""
     columns = ["path", "hash", "labels", "group", "split", "origin", "unit", "phase_offset_deg"]
     recordings = read_recordings(snapshot, [*columns, "pulses"])
-    # The copy may be in another archive, whose manifest the original's row knows nothing of.
-    copies = RECORDINGS.read(snapshot, ["hash", "split"], rows_in_state(snapshot, "copy"))
-    kept_for_test = recordings["hash"].isin(copies["hash"][copies["split"] == "test"])
-    recordings.loc[kept_for_test, "split"] = "test"
     # An empty file cannot show the defect that it is labelled with.
     silent = (recordings["pulses"] == 0) & (recordings["labels"] != NO_PD)
     split = split_recordings(recordings.assign(labels=recordings["labels"].mask(silent, "")))

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
 from prpd_batch.locations import is_local, replacing
@@ -39,3 +41,12 @@ def delete_checkpoints(store: Store, model_ids: Iterable[str]) -> None:
             shutil.rmtree(_file(store, model_id).parent, ignore_errors=True)
         with suppress(OSError):
             Path(store.location, _FOLDER).rmdir()
+
+
+def delete_abandoned_checkpoints(store: Store, idle: timedelta) -> None:
+    """Those that no run has written to for this long."""
+    if is_local(store.location):
+        for path in Path(store.location, _FOLDER).glob("*"):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > idle.total_seconds():
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()

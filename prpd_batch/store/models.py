@@ -9,9 +9,11 @@ import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.errors import UsageError
-from prpd_batch.store.recordings import RECORDINGS, rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, key_of_hash, rows_in_state
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import TEXT, Column, TableSchema
+
+STARTER = "starter"  # the id of the model in the package
 
 
 def _split_table(model_id: str) -> TableSchema:
@@ -58,7 +60,7 @@ def read_split(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
 def rows_in_split(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:
     """The recordings with the content of one in the split: copies and replaced rows too."""
     hashes = _split_table(model_id).array(snapshot, "hash").tolist()
-    keys = np.array([int(text[:16], 16) for text in hashes], np.uint64)
+    keys = np.array([key_of_hash(text) for text in hashes], np.uint64)
     rows = rows_in_state(snapshot, "stored", "copy", "superseded")
     return rows[np.isin(RECORDINGS.array(snapshot, "hash_key")[rows], keys)]
 
@@ -82,7 +84,7 @@ def resolve_model(snapshot: Snapshot, name: str | None) -> str:
         return current
     known = model_ids(snapshot)
     if not known:
-        raise UsageError("The store has no model yet. Run `prpd-batch train` first.")
+        raise UsageError("The store has no diagnoses yet. Run `prpd-batch score` first.")
     for model_id in reversed(known):
         if name in (model_id, model_id.partition("-")[0]):
             return model_id

@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 import pandas
 from accuracy_data import DISTURBANCES, load_inputs, load_table
+from prpd_batch.learn.predict import load_model
 
 from prpd_batch.learn import kinds
 from prpd_batch.learn.examples import Data, Examples
 from prpd_batch.learn.fit import fit
 from prpd_batch.learn.hardware import best_device
 from prpd_batch.learn.plan import Plan
-from prpd_batch.learn.predict import load_model
 from prpd_batch.learn.split import split_recordings, whole_windows
 from prpd_batch.learn.superposed.model import Superposed
 from prpd_batch.learn.superposed.network import UNVARIED

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from prpd_batch.learn.predict import load_model, load_predictor
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -20,7 +21,6 @@ from prpd_batch.learn.fitting import Fitting
 from prpd_batch.learn.hardware import best_device, device_name, has_bf16, repeatable
 from prpd_batch.learn.kinds import model_type
 from prpd_batch.learn.plan import Plan
-from prpd_batch.learn.predict import load_model, load_predictor
 from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.store.patterns import pattern_rows, read_inputs
 from prpd_batch.store.recordings import read_recordings

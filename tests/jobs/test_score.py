@@ -112,8 +112,8 @@ def test_the_command_line_gives_json_and_the_documented_exit_codes(archive):
     write(archive / "b.PD", *pulses(1)[:2])
     first = run("ingest", archive, "--json")
     assert (first.returncode, json.loads(first.stdout)["rejected"][0]["reason"]) == (3, "no_phase")
-    untrained = run("score")
-    assert (untrained.returncode, "prpd-batch train" in untrained.stderr) == (2, True)
+    untrained = run("score", "--json")
+    assert (untrained.returncode, json.loads(untrained.stdout)["model"]) == (0, "starter")
     assert run("ingest", "nowhere").returncode == 1
 
 

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -70,3 +71,10 @@ def test_scoring_equals_the_plain_layers_for_any_number_of_patterns(kind):
 
     np.testing.assert_allclose(predict(inputs).probability[::11], expected.sigmoid(), atol=1e-5)
     assert predict(inputs.take(slice(0))).probability.shape == (0, 3)
+
+
+def test_with_any_origin_a_turn_of_phase_changes_nothing():
+    predict = Joint(CLASSES, PaperDesign()).eval().predictor(torch.device("cpu"), any_origin=True)
+    inputs = toy_examples(2).inputs
+    turned = replace(inputs, binary=np.roll(inputs.binary, 33, axis=2))
+    np.testing.assert_allclose(predict(turned).probability, predict(inputs).probability, atol=1e-6)

@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from prpd_batch.learn.examples import Examples
 from prpd_batch.learn.kinds import PaperDesign
+from prpd_batch.learn.origin import centred
 from prpd_batch.learn.paper import patches, sparse
 from prpd_batch.learn.paper.layers import ConvolutionalStage, Heads
 from prpd_batch.learn.protocol import Assessment, Batch, Model, Network, Pool, Predictor, Recipe
-from prpd_batch.pd.inputs import Inputs
+from prpd_batch.pd.inputs import BINARY_SIZE, Inputs
 from prpd_batch.pd.prediction import Prediction
 
 _BATCH = 64
 _SCORING_BATCH = {"cpu": 128, "cuda": 2048}
+_TURN_COLUMNS = 10  # between the origins of phase that are tried; it divides a half cycle
 
 
 class Classifier(Network):
@@ -76,17 +78,23 @@ class _PaperModel(Model):
     def networks(self) -> list[Classifier]:
         return [network for network in self.classifiers if isinstance(network, Classifier)]
 
-    def predictor(self, device: torch.device) -> Predictor:
+    def predictor(self, device: torch.device, any_origin: bool = False) -> Predictor:
         size = _SCORING_BATCH[device.type]
+        turns = range(0, BINARY_SIZE, _TURN_COLUMNS) if any_origin else [0]
+
+        def answer(images: Tensor) -> Tensor:
+            layout = sparse.lay_out(images)
+            logits = [net.heads(sparse.features(net.stage, layout)) for net in self.networks()]
+            return torch.cat(logits, dim=1).sigmoid()
 
         @torch.inference_mode()
         def predict(inputs: Inputs) -> Prediction:
+            binary = centred(inputs.binary) if any_origin else inputs.binary
             probability = np.empty((len(inputs), len(self.classes)), np.float32)
             for start in range(0, len(inputs), size):
-                rows = slice(start, start + size)
-                layout = sparse.lay_out(torch.tensor(inputs.binary[rows], device=device))
-                logits = [net.heads(sparse.features(net.stage, layout)) for net in self.networks()]
-                probability[rows] = torch.cat(logits, dim=1).sigmoid().cpu().numpy()
+                images = torch.tensor(binary[start : start + size], device=device)
+                answers = torch.stack([answer(images.roll(turn, dims=2)) for turn in turns])
+                probability[start : start + size] = answers.mean(dim=0).cpu().numpy()
             named = probability > self.design.threshold
             return Prediction(probability, named, np.zeros(len(inputs), np.bool_))
 

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate
 from prpd_batch.learn.examples import Examples
 from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.learn.protocol import Model, Predictor, Recipe
-from prpd_batch.learn.superposed.canvas import ROWS, SHORT_ROWS, to_canvas, to_log_rows
+from prpd_batch.learn.superposed.canvas import COLUMNS, ROWS, SHORT_ROWS, to_canvas, to_log_rows
 from prpd_batch.learn.superposed.layers import Layers, Wrapped
 from prpd_batch.learn.superposed.network import OverlayNetwork
 from prpd_batch.learn.superposed.novelty import Memory, class_embeddings, pool_features
@@ -75,8 +75,9 @@ class Superposed(Model):
         distance = self.memory.distance(embeddings, named)[: len(pool["label"])]
         self.memory.set_limit(distance[pool["label"] < network.sources])
 
-    def predictor(self, device: torch.device) -> Predictor:
+    def predictor(self, device: torch.device, any_origin: bool = False) -> Predictor:
         layers, sets = self._fused_layers(), self.network.sets
+        turns = _turns(any_origin)
 
         @torch.inference_mode()
         def predict(inputs: Inputs) -> Prediction:
@@ -85,10 +86,12 @@ class Superposed(Model):
             named = np.empty(probability.shape, np.bool_)
             unfamiliar = np.empty(len(windows), np.bool_)
             for rows, counts, floor, _ in _batches(inputs, windows, device):
-                evidence, embeddings = _examine(layers, counts, floor)
-                chance = sets.probability(evidence, self.temperature)
+                views = [_examine(layers, counts.roll(turn, dims=2), floor) for turn in turns]
+                chances = [sets.probability(evidence, self.temperature) for evidence, _ in views]
+                chance = torch.stack(chances).mean(dim=0)
                 decoded = sets.decode(chance)
-                strange = self.memory.distance(embeddings, decoded) > self.memory.limit
+                distances = [self.memory.distance(embeddings, decoded) for _, embeddings in views]
+                strange = torch.stack(distances).amin(dim=0) > self.memory.limit
                 probability[rows] = sets.marginals(chance).cpu().numpy()
                 named[rows], unfamiliar[rows] = decoded.cpu().numpy(), strange.cpu().numpy()
             # The scales of a window share one logarithmic image, and so one answer.
@@ -99,7 +102,11 @@ class Superposed(Model):
 
     @torch.inference_mode()
     def shares(
-        self, inputs: Inputs, patterns: NDArray[np.intp], named: NDArray[np.bool_]
+        self,
+        inputs: Inputs,
+        patterns: NDArray[np.intp],
+        named: NDArray[np.bool_],
+        any_origin: bool = False,
     ) -> list[NDArray[np.float32]]:
         """Divide each cell of these patterns' `log_counts` among their `named` (n, K) sources.
 
@@ -107,8 +114,8 @@ class Superposed(Model):
         """
         layers, shares = self._fused_layers(), {}
         for rows, counts, floor, first_rows in _batches(inputs, patterns, self.device):
-            logits = layers.ownership(layers(counts, floor))
-            logits = interpolate(logits, scale_factor=OWNER_CELL, mode="bilinear").cpu()
+            views = [_ownership(layers, counts, floor, turn) for turn in _turns(any_origin)]
+            logits = torch.stack(views).mean(dim=0).cpu()
             for row, own, first in zip(rows, logits, first_rows, strict=True):
                 owners = torch.from_numpy(np.append(named[row], True))
                 shares[row] = to_log_rows(own[owners].softmax(dim=0).numpy(), first)
@@ -145,6 +152,18 @@ def _examine(layers: Layers, counts: Tensor, floor: Tensor) -> tuple[Tensor, Ten
     """The evidence for each source, and its embedding."""
     features = layers(counts, floor)
     return features.evidence, class_embeddings(features.middle, layers.ownership(features), counts)
+
+
+def _turns(any_origin: bool) -> range:
+    """In columns. Half a cycle of them will do, since the network ignores a flip."""
+    return range(COLUMNS // 2 if any_origin else 1)
+
+
+def _ownership(layers: Layers, counts: Tensor, floor: Tensor, turn: int) -> Tensor:
+    """The logits of each cell's owner, as seen with phase turned by so many columns."""
+    logits = layers.ownership(layers(counts.roll(turn, dims=2), floor))
+    logits = interpolate(logits, scale_factor=OWNER_CELL, mode="bilinear")
+    return logits.roll(-turn, dims=3)
 
 
 def _batches(
