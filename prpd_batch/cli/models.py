@@ -13,6 +13,47 @@ app.add_typer(files, name="models")
 
 
 @app.command()
+def diagnose(
+    paths: Annotated[
+        list[str], Argument(metavar="FILE...", help="Any one file of each recording.")
+    ],
+    model: Annotated[
+        str | None,
+        Option(
+            metavar="M",
+            help="starter, a .safetensors file, or a model in the store. "
+            "By default the store's current one, or with no store the starter.",
+        ),
+    ] = None,
+    unit: Annotated[str | None, Option(metavar="U", help="Of the magnitudes, such as pC.")] = None,
+    layout: Annotated[str, Option(metavar="L", help="Of a table, as in a manifest.")] = "",
+    phase_reference: Annotated[
+        str, Option(metavar="known|unknown", help="Whether the origin of phase is known.")
+    ] = "known",
+    setup: Annotated[
+        str | None, Option(metavar="NAME", help="The store's set-up that recorded the files.")
+    ] = None,
+    plot: Annotated[str | None, Option(metavar="FILE.png", help="Draw the patterns.")] = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Diagnose recordings straight from their files. Needs no store."""
+    from prpd_batch.jobs.diagnose import diagnose
+
+    result = diagnose(
+        paths,
+        model=model,
+        unit=unit,
+        layout=layout,
+        phase_reference=phase_reference,
+        setup=setup,
+        plot=plot,
+        store=store,
+    )
+    show(result, as_json)
+
+
+@app.command()
 def train(
     model: Annotated[
         list[str] | None,

@@ -12,7 +12,6 @@ from prpd_batch.model.card import load_card
 from prpd_batch.model.separation import separate_many
 from prpd_batch.pd.labels import NO_PD
 from prpd_batch.pd.shares import SourceQuantities, on_linear_axis
-from prpd_batch.pd.units import format_magnitude
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.lookup import find_recording
 from prpd_batch.store.models import resolve_model
@@ -49,11 +48,7 @@ class Separation:
 
     def summary(self) -> str:
         origin = " (fitted on simulated data)" if self.model_simulated else ""
-        lines = [
-            f"  {part.source}: {part.pulses:,.0f} pulses, {part.rate_hz:.3g} a second, "
-            f"95% of them below {format_magnitude(part.magnitude, self.unit)}"
-            for part in self.sources
-        ]
+        lines = [f"  {part.describe(self.unit)}" for part in self.sources]
         return "\n".join([f"{self.path}, by {self.model}{origin}", *(lines or ["  no source"])])
 
 

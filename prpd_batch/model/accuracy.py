@@ -52,15 +52,17 @@ def held_out(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
 def judged(
     snapshot: Snapshot, model_id: str, among: "pandas.Series[str] | None" = None
 ) -> pandas.DataFrame:
-    """The held-out recordings that are scored, with their diagnoses: the model's set is `named`.
+    """The held-out recordings that are scored, with their diagnoses.
 
+    `named` is the model's set of sources, and `none` if the status is healthy.
     `among` narrows them to the rows in its index, and gives the subset that each counts in.
     """
     rows = held_out(snapshot, model_id)
     if among is not None:
         rows = rows.drop(columns="subset").join(among.rename("subset"), how="inner")
     said = read_diagnoses(snapshot, model_id, rows.index).rename(columns={"labels": "named"})
-    return rows.join(said.assign(called_healthy=said["status"].isin(HEALTHY_STATUSES)), how="inner")
+    said["named"] = said["named"].mask(said["status"].isin(HEALTHY_STATUSES), NO_PD)
+    return rows.join(said, how="inner")
 
 
 def measure_accuracy(
@@ -100,7 +102,6 @@ def _subset(
 ) -> Subset:
     truth = metrics.as_sets(members["labels"].tolist(), classes)
     named = metrics.as_sets(members["named"].tolist(), classes)
-    named[:, -1] = members["called_healthy"]
     probability = members.reindex(columns=[f"p_{name}" for name in classes], fill_value=0.0)
     return Subset(
         recordings=len(members),

@@ -66,16 +66,12 @@ def _held_out_from_all(snapshot: Snapshot, ids: list[str]) -> "pandas.Series[str
 
 
 def _how_worse(old: pandas.DataFrame, new: pandas.DataFrame) -> Iterator[str]:
-    defect = old["labels"] != NO_PD
-    missed_before, missed = (int(one["called_healthy"][defect].sum()) for one in (old, new))
+    missed_before, missed = (
+        (one["named"][one["labels"] != NO_PD] == NO_PD).sum() for one in (old, new)
+    )
     if missed > missed_before:
         yield f"calls {missed:,} defects healthy, where the current model calls {missed_before:,}"
-    right_before, right = (
-        one["called_healthy"].where(
-            ~defect, ~one["called_healthy"] & (one["named"] == one["labels"])
-        )
-        for one in (old, new)
-    )
+    right_before, right = (one["named"] == one["labels"] for one in (old, new))
     # McNemar's test: only recordings on which the models differ say which is the better.
     loss, differing = right_before.sum() - right.sum(), (right_before != right).sum()
     if loss > max(_Z95 * math.sqrt(differing), _LEAST_LOSS * len(old)):

@@ -65,7 +65,7 @@ class LoadedModel:
         prediction = self.predict(inputs, any_origin)
         if not np.isfinite(prediction.probability).all():
             raise ValueError("the model's answer is not a number")
-        columns = {name: about[name].to_numpy() for name in RECORDING_COLUMNS}
+        columns = {name: about[name].to_numpy() for name in (*RECORDING_COLUMNS, "checked")}
         impossible = np.array([ruled_out(self.card, media, m) for m in about["medium"]], np.bool_)
         verdicts = combine(prediction, inputs, self.card.classes, columns, impossible)
         return without_type(verdicts, ~about["checked"].to_numpy()), prediction

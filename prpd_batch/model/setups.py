@@ -8,7 +8,7 @@ import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.pd.labels import NO_PD, sources_in
-from prpd_batch.pd.verdict import Verdicts
+from prpd_batch.pd.verdict import INCONCLUSIVE_REASONS, Verdicts
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.models import rows_in_split
 from prpd_batch.store.recordings import RECORDINGS, read_recordings, read_setups, rows_in_state
@@ -87,7 +87,8 @@ def without_type(verdicts: Verdicts, unchecked: NDArray[np.bool_]) -> Verdicts:
     """Where the model is `unchecked`, the sources that it names are no diagnosis."""
     status, reason = list(verdicts.status), list(verdicts.reason)
     for n in np.flatnonzero(unchecked):
-        if verdicts.labels[n] and status[n] in ("pd", "unknown"):
+        active = status[n] in ("pd", "unknown") and reason[n] not in INCONCLUSIVE_REASONS
+        if active and verdicts.labels[n]:
             status[n], reason[n] = "unknown", "unchecked_setup"
     return replace(verdicts, status=status, reason=reason)
 

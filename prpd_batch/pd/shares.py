@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prpd_batch.pd.inputs import CHARGE_BINS, LOG_PHASE_BINS, LOG_ROWS, PHASE_BINS, ROWS_PER_OCTAVE
+from prpd_batch.pd.units import format_magnitude
 
 MAGNITUDE_QUANTILE = 0.95
 
@@ -20,6 +21,11 @@ class SourceQuantities:
     rate_hz: float
     magnitude: float  # exceeded by 5% of its pulses; NaN if it has none
     average_current: float
+
+    def describe(self, unit: str) -> str:
+        rate = "" if math.isnan(self.rate_hz) else f", {self.rate_hz:.3g} a second"
+        size = f", 95% of them below {format_magnitude(self.magnitude, unit)}"
+        return f"{self.source}: {self.pulses:,.0f} pulses{rate}{size if self.pulses else ''}"
 
 
 def without_traces(shares: NDArray[np.float32], least: float) -> NDArray[np.float32]:

@@ -1,0 +1,178 @@
+"""Diagnose recordings straight from their files, with no store, archive or manifest."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+
+from prpd_batch.catalog import store_location
+from prpd_batch.errors import EXIT_REJECTED, RejectedError, Rejection, UsageError
+from prpd_batch.ingestion.decode import decode_file
+from prpd_batch.locations import Location, replacing
+from prpd_batch.model.choice import Choice, choose_model
+from prpd_batch.model.setups import HOW_TO_CHECK
+from prpd_batch.pd.inputs import Inputs
+from prpd_batch.pd.patterns import Pattern
+from prpd_batch.pd.shares import SourceQuantities
+from prpd_batch.pd.units import format_magnitude
+from prpd_batch.pd.verdict import REASONS
+from prpd_batch.store.recordings import QUANTITIES
+
+_PICTURES, _MOST_PLOTTED = (".png", ".svg", ".pdf"), 20
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    path: str
+    status: str
+    reason: str
+    labels: str  # what the model recognised; a diagnosis only if the status is `pd`
+    probability: dict[str, float]  # by class
+    unit: str
+    quantities: dict[str, float]  # of all its pulses, as in `export quantities`
+    sources: list[SourceQuantities]
+
+    def summary(self) -> str:
+        note = ": PD activity, type not confirmed" if self.reason == "unchecked_setup" else ""
+        lines = [f"{self.path} is {self.status}{note}", f"  {self.reason}: {REASONS[self.reason]}"]
+        if self.labels:
+            chances = [f"{name} ({self.probability[name]:.0%})" for name in self.labels.split("+")]
+            kind = "Sources" if self.status == "pd" else "Suggested, not diagnosed"
+            lines.append(f"  {kind}: {', '.join(chances)}")
+        lines += [f"    {part.describe(self.unit)}" for part in self.sources]
+        pulses, rate_hz, largest = map(
+            self.quantities.get, ("pulses", "repetition_rate_hz", "largest")
+        )
+        whole = [f"{pulses:,} pulses in all"]
+        if rate_hz and math.isfinite(rate_hz):
+            whole.append(f"{rate_hz:.3g} a second")
+        if largest and math.isfinite(largest):
+            whole.append(f"the largest {format_magnitude(largest, self.unit)}")
+        return "\n".join([*lines, f"  {', '.join(whole)}"])
+
+
+@dataclass(frozen=True)
+class Diagnoses:
+    model: str
+    model_simulated: bool
+    recordings: list[Diagnosis]
+    rejected: list[Rejection]
+    plot: str | None
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_REJECTED if self.rejected else 0
+
+    def summary(self) -> str:
+        lines = [*(one.summary() for one in self.recordings), *map(str, self.rejected)]
+        if self.recordings:
+            origin = " (fitted on simulated data)" if self.model_simulated else ""
+            lines.append(f"By {self.model}{origin}." + (f" Drew {self.plot}." if self.plot else ""))
+        if any(one.reason == "unchecked_setup" for one in self.recordings):
+            lines.append(f"{HOW_TO_CHECK} All of that follows `prpd-batch ingest FOLDER`.")
+        return "\n".join(lines)
+
+
+def diagnose(
+    files: Location | Iterable[Location],
+    *,
+    model: Location | None = None,
+    unit: str | None = None,
+    layout: str = "",
+    phase_reference: str = "known",
+    setup: str | None = None,
+    plot: Location | None = None,
+    store: Location | None = None,
+) -> Diagnoses:
+    """`model` is `starter`, a model file or one in the store; by default the current one, if any.
+
+    `unit`, `layout`, `phase_reference` and `setup` are as in a manifest.
+    """
+    paths = [os.fspath(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
+    _check_options(paths, phase_reference, plot)
+    choice = choose_model(model and os.fspath(model), store_location(store), setup)
+    found, shown, rejected = {}, {}, []
+    for path in paths:
+        try:
+            columns, patterns = decode_file(path, unit, layout)
+        except RejectedError as error:
+            rejected.append(Rejection(path, error.reason, error.message))
+            continue
+        # A pattern such as `*` names a recording by each of its files.
+        if (key := (os.path.splitext(path)[0], columns["hash"])) not in found:  # noqa: PTH122
+            about = columns | {"medium": "", "phase_reference": phase_reference}
+            found[key] = _diagnose(choice, path, about, patterns)
+            shown[key] = _busiest_window(patterns) if plot else []
+    if plot and found:
+        _draw(Path(plot), list(zip(found.values(), shown.values(), strict=True)))
+    card, drawn = choice.model.card, os.fspath(plot) if plot and found else None
+    return Diagnoses(card.id, card.simulated, list(found.values()), rejected, drawn)
+
+
+def _check_options(paths: list[str], phase_reference: str, plot: Location | None) -> None:
+    if not paths:
+        raise UsageError("Name at least one file to diagnose.")
+    if folders := [path for path in paths if Path(path).is_dir()]:
+        raise UsageError(f"{folders[0]} is a folder. Name its files, or `prpd-batch ingest` it.")
+    if phase_reference not in ("known", "unknown"):
+        raise UsageError(f"The phase reference is known or unknown, not {phase_reference!r}.")
+    if plot and Path(plot).suffix.lower() not in _PICTURES:
+        raise UsageError(f"A plot's name ends in one of {', '.join(_PICTURES)}; {plot} does not.")
+    if plot and len({Path(path).with_suffix("") for path in paths}) > _MOST_PLOTTED:
+        raise UsageError(f"One plot holds up to {_MOST_PLOTTED} recordings. Name fewer.")
+
+
+def _diagnose(
+    choice: Choice, path: str, columns: dict[str, Any], patterns: list[Pattern]
+) -> Diagnosis:
+    model, inputs = choice.model, _inputs(patterns)
+    about = pandas.DataFrame([columns | {"checked": choice.is_checked(columns["hash"])}])
+    verdicts, _ = model.diagnose(inputs, about, media={})
+    diagnosis = Diagnosis(
+        path=path,
+        status=verdicts.status[0],
+        reason=verdicts.reason[0],
+        labels=verdicts.labels[0],
+        probability=dict(zip(model.card.classes, verdicts.probability[0].tolist(), strict=True)),
+        unit=columns["unit"],
+        quantities={name: about[name].item() for name in ("duration_s", *QUANTITIES)},
+        sources=[],
+    )
+    if not (diagnosis.labels and model.card.separates):
+        return diagnosis
+    [separated] = model.separate(inputs, about.assign(labels=diagnosis.labels))
+    return replace(diagnosis, sources=separated.sources)
+
+
+def _inputs(patterns: list[Pattern]) -> Inputs:
+    names = [field.name for field in fields(Inputs) if field.name != "recording"]
+    columns = {name: np.array([getattr(pattern, name) for pattern in patterns]) for name in names}
+    return Inputs(**columns, recording=np.zeros(len(patterns), np.int64))
+
+
+def _busiest_window(patterns: list[Pattern]) -> list[Pattern]:
+    window = max(patterns, key=lambda p: int(p.log_counts.sum()) - p.noise_removed).window
+    return [pattern for pattern in patterns if pattern.window == window]
+
+
+def _draw(path: Path, rows: Sequence[tuple[Diagnosis, list[Pattern]]]) -> None:
+    """A row for each recording, with its pattern at each of its scales."""
+    from matplotlib.figure import Figure
+
+    from prpd_batch.reporting import plots
+
+    width = max(len(patterns) for _, patterns in rows)
+    figure = Figure((6 * width, 4 * len(rows)), layout="constrained")
+    for row, (one, patterns) in enumerate(rows):
+        named = one.labels and f", {one.labels}{'' if one.status == 'pd' else ' suggested'}"
+        for column, pattern in enumerate(patterns):
+            axes = figure.add_subplot(len(rows), width, row * width + column + 1)
+            plots.draw_pattern(axes, pattern.counts, pattern.charge_scale, one.unit)
+            plots.set_title(axes, f"{Path(one.path).name}\n{one.status}{named}")
+    with replacing(path) as draft:
+        figure.savefig(draft)
