@@ -3,6 +3,7 @@ from .jobs.alarms import update_alarms as update_alarms
 from .jobs.browse import open_store as open_store
 from .jobs.demo import demo as demo
 from .jobs.export import export as export
+from .jobs.families import families as families
 from .jobs.ingest import ingest as ingest
 from .jobs.init import init as init
 from .jobs.label import label as label

@@ -30,7 +30,7 @@ def report(
 
 @app.command()
 def export(
-    table: Annotated[Literal["diagnoses", "quantities", "alarms"], Argument()],
+    table: Annotated[Literal["diagnoses", "quantities", "alarms", "families"], Argument()],
     file: Annotated[Path, Argument(help="A .csv or .parquet file to write.")],
     model: options.Model = None,
     store: options.Store = None,
@@ -53,12 +53,30 @@ def status(
 
 
 @app.command()
+def families(
+    count: Annotated[int, Option(metavar="N", help="How many families to form.")] = 30,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="The folder for the page. By default the report's.")
+    ] = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Group the stored recordings by how they look, so that one label serves many."""
+    from prpd_batch.jobs.families import families
+
+    show(families(count, out=out, store=store), as_json)
+
+
+@app.command()
 def label(
     recordings: Annotated[
         list[str] | None, Argument(help="Files or folders of the archive, or rows of the store.")
     ] = None,
     labels: Annotated[
         str | None, Option("--as", metavar="LABELS", help="Their sources, as a+b; none for no PD.")
+    ] = None,
+    family: Annotated[
+        int | None, Option(metavar="N", help="Label every member of this family instead.")
     ] = None,
     withdraw: Annotated[
         bool, Option("--withdraw", help="Take back their labels, an --ack or a --repaired.")
@@ -90,6 +108,7 @@ def label(
     result = label(
         recordings or (),
         labels,
+        family=family,
         withdraw=withdraw,
         acknowledge=acknowledge or (),
         repaired=repaired,

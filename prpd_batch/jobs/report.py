@@ -1,5 +1,7 @@
 """The morning report: accuracy and alarms into the store, and pages into a folder."""
 
+from prpd_batch.model.families import members
+from prpd_batch.store.families import family_count
 from dataclasses import dataclass
 
 from prpd_batch.alarms.assessment import assess_and_write
@@ -54,6 +56,8 @@ def report(
     if out is None and (site_folder() / FILE_NAME).exists():
         out = load_catalog().report
     folder = None if out is None else Folder(out)
+    if family_count(opened.read()):
+        opened.write("Place recordings in families", members)
     assessment = assess_and_write(opened, load_catalog().alarms, model)
     accuracy = record_accuracy(opened, model_ids(opened.read()))
 

@@ -1,5 +1,6 @@
 """How fresh the store is, what it holds, and what needs an engineer. It changes nothing."""
 
+from prpd_batch.model.setups import SetupCheck, check_setups, unchecked_advice
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -43,6 +44,7 @@ class Status:
     open_alarms: list[Alarm]
     acknowledged_alarms: list[Alarm]
     worth_labelling: list[Suggestion]
+    setups: list[SetupCheck]  # where the model is checked, and where not
 
     def summary(self) -> str:
         lines = [
@@ -53,7 +55,7 @@ class Status:
         ]
         if run := self.last_run:
             lines.append(f"Last workflow: {run.workflow}, {_when(run.started)}, {run.outcome}")
-        lines += [f"Model: {self.model or 'none'}", *self.caveats, ""]
+        lines += [f"Model: {self.model or 'none'}", *self.caveats, *unchecked_advice(self.setups), ""]
         lines += [
             f"{len(self.open_alarms):,} open alarms, "
             f"{len(self.acknowledged_alarms):,} acknowledged",
@@ -95,7 +97,8 @@ def status(*, model: str | None = None, store: Location | None = None) -> Status
         caveats=assessment.caveats(),
         open_alarms=assessment.in_state("open"),
         acknowledged_alarms=assessment.in_state("acknowledged"),
-        worth_labelling=worth_labelling(assessment, stored.index[stored["labels"] == ""]),
+        worth_labelling=worth_labelling(assessment),
+        setups=check_setups(snapshot, assessment.basis.model) if assessment.basis.model else [],
     )
 
 

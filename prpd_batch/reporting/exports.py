@@ -1,5 +1,7 @@
 """The tables that `export` writes, and their file formats."""
 
+from prpd_batch.model.families import members
+from prpd_batch.store.families import NEW
 import logging
 from pathlib import Path
 
@@ -66,6 +68,14 @@ def _alarms(snapshot: Snapshot, settings: AlarmSettings, model: str | None) -> p
     return frame.sort_values(["state", "risk"], ascending=[True, False], kind="stable")
 
 
+def _families(snapshot: Snapshot, _settings: AlarmSettings, _model: str | None) -> pandas.DataFrame:
+    table = members(snapshot)
+    about = read_recordings(snapshot, [*_IDENTITY, "labels", "label_source", "origin"])
+    about.insert(1, "family", table["family"].astype("str").mask(table["family"] == NEW, "new"))
+    about.insert(2, "representative", table["representative"])
+    return about.assign(distance=table["distance"])
+
+
 def _write_csv(frame: pandas.DataFrame, path: Path) -> None:
     # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
     text: pandas.DataFrame = frame.select_dtypes("str")
@@ -79,5 +89,5 @@ def _write_parquet(frame: pandas.DataFrame, path: Path) -> None:
     frame.to_parquet(path, index=False)
 
 
-TABLES = {"diagnoses": _diagnoses, "quantities": _quantities, "alarms": _alarms}
+TABLES = {"diagnoses": _diagnoses, "quantities": _quantities, "alarms": _alarms, "families": _families}
 WRITERS = {".csv": _write_csv, ".parquet": _write_parquet}

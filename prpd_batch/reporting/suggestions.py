@@ -1,5 +1,9 @@
 """The recordings whose labels would help most."""
 
+from prpd_batch.model.families import members, suggestions
+from prpd_batch.model.setups import own_labels
+from prpd_batch.store.families import NEW, family_count
+from prpd_batch.store.recordings import read_recordings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -21,13 +25,45 @@ class Suggestion:
     why: str
 
 
-def worth_labelling(assessment: Assessment, unlabelled: pandas.Index) -> list[Suggestion]:
-    """One recording an asset: what the model cannot name, what it doubts, what alarms rest on."""
+def worth_labelling(assessment: Assessment) -> list[Suggestion]:
+    """Recordings with no label of their own: first by their families, then one an asset."""
+    snapshot = assessment.evidence.snapshot
+    labels = read_recordings(snapshot, ["labels"])["labels"].drop(own_labels(snapshot).index)
+    whys = _by_family(assessment, labels) if family_count(snapshot) else {}
+    whys |= {row: why for row, why in _by_asset(assessment, labels.index).items() if row not in whys}
+    about = RECORDINGS.read(snapshot, ["path", "asset"], list(whys)[:_SUGGESTED])
+    return [Suggestion(row, path, asset, whys[row]) for row, path, asset in about.itertuples()]
+
+
+def _by_family(assessment: Assessment, labels: "pandas.Series[str]") -> dict[int, str]:
+    """Large families with no label, what fits none, and members that may be labelled wrongly."""
+    snapshot = assessment.evidence.snapshot
+    table = members(snapshot).join(labels, how="inner")
+    table["said"] = suggestions(snapshot, assessment.basis.model)
+    bare = table["family"][table["labels"] == ""].value_counts()
+    whys = {
+        row: f"it stands for {bare[number]:,} unlabelled recordings (`--family {number}`)"
+        for row, number in table[["family"]][table["representative"]].sort_values("family").itertuples()
+        if number in bare.index
+    }
+    new = table["distance"][table["family"] == NEW].nlargest(_SUGGESTED // 3)
+    whys |= dict.fromkeys(new.index.tolist(), "it is new, and fits no family")
+    inherited = table[table["labels"] != ""].sort_values("distance", ascending=False)
+    disputed = inherited[inherited["said"].notna() & (inherited["said"] != inherited["labels"])]
+    for row, own, said in disputed.drop_duplicates("family")[["labels", "said"]].itertuples():
+        whys.setdefault(row, f"it inherited {own}, but the model takes it for {said}")
+    for row, own in inherited.drop_duplicates("family")[["labels"]].itertuples():
+        whys.setdefault(row, f"it inherited {own}, but is the least like the rest of its family")
+    return whys
+
+
+def _by_asset(assessment: Assessment, unlabelled: pandas.Index) -> dict[int, str]:
+    """What the model cannot name, what it doubts, and what alarms rest on."""
     snapshot, basis = assessment.evidence.snapshot, assessment.basis
     channels = [channel for asset in assessment.assets.values() for channel in asset.channels]
     latest = [channel.last_recording for channel in channels]
     latest += [track.last_recording for channel in channels for track in channel.sources]
-    names = ["path", "asset", "pulses", "sync_fault", "time"]
+    names = ["asset", "pulses", "sync_fault", "time"]
     table = RECORDINGS.read(snapshot, names, unlabelled[unlabelled.isin(latest)])
     table = table[(table["pulses"] > 0) & (table["sync_fault"] == "")]
 
@@ -41,15 +77,14 @@ def worth_labelling(assessment: Assessment, unlabelled: pandas.Index) -> list[Su
             worth[row] = _worth(verdict, labels, probability, risks.get(row, 0))
     table = table.join(pandas.DataFrame(worth.values(), list(worth), ["worth", "why"]))
     table = table[table["why"] != ""].sort_values(["worth", "time"], ascending=False)
-    best = table.drop_duplicates("asset").head(_SUGGESTED)
-    return [Suggestion(*cells) for cells in best[["path", "asset", "why"]].itertuples()]
+    return dict(table.drop_duplicates("asset")[["why"]].itertuples())
 
 
 def _worth(
     verdict: str, labels: str, probability: Mapping[str, float], risk: int
 ) -> tuple[float, str]:
     if verdict == "unknown":
-        return 3.0, "the model cannot name it"
+        return 3 + risk / 100, "its type is not confirmed" if labels else "the model cannot name it"
     doubt, name = max((min(chance, 1 - chance), name) for name, chance in probability.items())
     if doubt > _DOUBT:
         return 2 + doubt, f"the model is unsure of {name} ({probability[name]:.0%})"

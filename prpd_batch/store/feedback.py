@@ -71,6 +71,11 @@ def read_feedback(snapshot: Snapshot, rows: ArrayLike | None = None) -> list[Fee
     ]
 
 
+def own_entries(snapshot: Snapshot) -> ArrayLike:
+    """All rows but those of family labels, of which one command can add a million."""
+    return np.flatnonzero(FEEDBACK.read(snapshot, ["action"])["action"] != "family")
+
+
 def add_feedback(
     snapshot: Snapshot, entries: Sequence[Mapping[str, Any]], by: str, note: str
 ) -> list[FeedbackEntry]:

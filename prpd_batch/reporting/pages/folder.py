@@ -14,7 +14,8 @@ from prpd_batch import __version__
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import absolute, is_local, replacing
 
-INDEX, MODEL_PAGE, ASSETS, PLOTS = "index.html", "model.html", "assets", "plots"
+INDEX, MODEL_PAGE, FAMILIES_PAGE = "index.html", "model.html", "families.html"
+ASSETS, PLOTS = "assets", "plots"
 
 # A page is ours if its head says so, and a plot if it has such a name.
 _MARK = re.compile(rb'<meta name="generator" content="prpd-batch ([0-9a-f]{16})">')
@@ -52,7 +53,7 @@ class Folder:
         for folder in (self.root, self.root / ASSETS, self.root / PLOTS):
             if folder.exists() and not folder.is_dir():
                 raise UsageError(f"{folder} is a file. Name another folder for the pages.")
-        for name in (INDEX, MODEL_PAGE):
+        for name in (INDEX, MODEL_PAGE, FAMILIES_PAGE):
             self._require_ours(name)
 
     def is_current(self, page: str, made_from: str) -> bool:

@@ -22,7 +22,8 @@ class Library:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         table = read_recordings(snapshot, ["labels", "label_source"])
-        table = table[table["labels"] != ""].sort_values("label_source", kind="stable")
+        table = table[(table["labels"] != "") & (table["label_source"] != "family")]
+        table = table.sort_values("label_source", kind="stable")
         each = max(_EXAMPLES // max(table["labels"].nunique(), 1), 1)
         self._rows = np.sort(table.groupby("labels").tail(each).index)
         about = RECORDINGS.read(snapshot, ["labels", "entry_key", "path_key"], self._rows)

@@ -1,5 +1,9 @@
 """Write the report's pages. A page is made again only if what it shows has changed."""
 
+from prpd_batch.model.families import describe, members
+from prpd_batch.store.families import family_count
+from prpd_batch.reporting.pages.families import write_families_page
+from prpd_batch.reporting.pages.folder import FAMILIES_PAGE
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -15,7 +19,7 @@ from prpd_batch.reporting.pages.folder import MODEL_PAGE, Folder, asset_page, di
 from prpd_batch.reporting.pages.library import Library
 from prpd_batch.reporting.pages.model import write_model_page
 from prpd_batch.reporting.pages.render import render
-from prpd_batch.store.feedback import read_feedback
+from prpd_batch.store.feedback import own_entries, read_feedback
 from prpd_batch.store.models import current_model
 from prpd_batch.store.snapshot import Snapshot
 
@@ -38,9 +42,11 @@ def write_pages(
     cards = {one.model: load_card(snapshot, one.model) for one in accuracy}
     notes = assessment.caveats()
     write_model_page(folder, accuracy, cards, basis.model, notes)
+    found = describe(snapshot, members(snapshot), basis.model) if family_count(snapshot) else []
+    write_families_page(folder, snapshot, found)
     context = {"caveats": notes, "model": basis.model, "classes": basis.classes}
     write_fleet(folder, assets, alarms, news, assessment.now, **context)
-    folder.tidy({MODEL_PAGE, *(asset_page(asset.name) for asset in assets)})
+    folder.tidy({MODEL_PAGE, FAMILIES_PAGE, *(asset_page(asset.name) for asset in assets)})
 
 
 def _write_assets(
@@ -49,7 +55,7 @@ def _write_assets(
     basis, assets, library = assessment.basis, assessment.assets, Library(snapshot)
     named = "" if basis.model == (current_model(snapshot) or "") else f" --model {basis.model}"
     feedback: defaultdict[str, list[str]] = defaultdict(list)
-    for entry in read_feedback(snapshot)[::-1]:
+    for entry in read_feedback(snapshot, own_entries(snapshot))[::-1]:
         feedback[entry.asset].append(str(entry))
     made_from = {
         number: digest(

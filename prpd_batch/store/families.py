@@ -1,0 +1,49 @@
+"""The `families` group. Row n of its table is the place of recording n, once it has one."""
+
+from typing import Any
+
+import numpy as np
+import pandas
+from numpy.typing import NDArray
+
+from prpd_batch.store.recordings import rows_in_state
+from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.table import Column, TableSchema
+
+NEW = -1  # the family of a recording that fits none
+MEMBERS = TableSchema(
+    "families/members",
+    "family_member",
+    {
+        "family": Column("int16", "from 1; -1 if it fits none; 0 until it is placed"),
+        "distance": Column("float32", "from its family's representative, or from the nearest"),
+    },
+)
+_SPACE = "families/space"
+
+
+def read_members(snapshot: Snapshot) -> pandas.DataFrame:
+    """`family` and `distance` of every stored recording, by row."""
+    return MEMBERS.read(snapshot).reindex(rows_in_state(snapshot, "stored"), fill_value=0)
+
+
+def family_count(snapshot: Snapshot) -> int:
+    return int(snapshot.attrs(_SPACE).get("families", 0))
+
+
+def read_space(snapshot: Snapshot) -> tuple[dict[str, NDArray[Any]], str]:
+    """The arrays that place a recording, and the embedding that they are in."""
+    return snapshot.get(_SPACE), snapshot.attrs(_SPACE)["embedding"]
+
+
+def replace_families(
+    snapshot: Snapshot, space: dict[str, NDArray[Any]], embedding: str, members: pandas.DataFrame
+) -> None:
+    snapshot.put("families", {}, {})
+    variables = {
+        name: (tuple(f"{name}_{axis}" for axis in range(values.ndim)), values)
+        for name, values in space.items()
+    }
+    count = int(np.max(members["family"]))
+    snapshot.put(_SPACE, variables, {"families": count, "embedding": embedding})
+    MEMBERS.write(snapshot, members.index, members)
