@@ -24,7 +24,7 @@ from prpd_batch.pd.verdict import HEALTHY_STATUSES
 from prpd_batch.store.diagnoses import diagnosis_tables
 from prpd_batch.store.feedback import FEEDBACK
 from prpd_batch.store.models import current_model, resolve_model
-from prpd_batch.store.recordings import RECORDINGS, STATES
+from prpd_batch.store.recordings import RECORDINGS, STATES, key_of_hash
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import TableSchema
 
@@ -98,7 +98,8 @@ class Evidence:
         self._length = RECORDINGS.length(snapshot)
         self._diagnoses = diagnosis_tables(basis.model, basis.classes)[0]
         self._status = self._whole(self._diagnoses, "status")
-        self._feedback = FEEDBACK.read(snapshot, ["action", "recording"])
+        is_repair = FEEDBACK.read(snapshot, ["action"])["action"].isin(["repair", "unrepair"])
+        self._repair_entries = FEEDBACK.read(snapshot, rows=np.flatnonzero(is_repair))
         self._stamp, before = self._stamps(), self._whole(EVIDENCE, "stamp")
         self._changed = np.flatnonzero(self._stamp != before)
         self.changed_assets: set[int] = set()
@@ -178,21 +179,18 @@ class Evidence:
     @cached_property
     def _repairs(self) -> dict[tuple[str, str], int]:
         """By asset and channel, the latest. It follows the channel's recordings to a new name."""
-        rows = self._feedback.index[self._feedback["action"].isin(["repair", "unrepair"])]
-        if rows.empty:
+        entries = self._repair_entries[["action", "asset", "channel", "hash", "repaired"]]
+        if entries.empty:
             return {}
-        entries = FEEDBACK.read(
-            self.snapshot, ["action", "asset", "channel", "hash", "repaired"], rows
-        )
         keys = self._whole(RECORDINGS, "hash_key")
-        wanted = np.array([int(digest[:16], 16) for digest in entries["hash"]], np.uint64)
+        wanted = np.array([key_of_hash(digest) for digest in entries["hash"]], np.uint64)
         stored = {
             int(keys[row]): row
             for row in np.flatnonzero(np.isin(keys, wanted) & (self._stamp != 0))
         }
         times: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
         for action, asset, channel, digest, time in entries.itertuples(index=False):
-            if (row := stored.get(int(digest[:16], 16))) is not None:
+            if (row := stored.get(key_of_hash(digest))) is not None:
                 asset, channel = self.text("asset", row), self.text("channel", row)
             (set.add if action == "repair" else set.discard)(times[asset, channel], time.value)
         return {place: max(noted) for place, noted in times.items() if noted}
@@ -209,8 +207,11 @@ class Evidence:
         stamp = stamp * _MIX + self._whole(RECORDINGS, "path_key")
         scored = self._whole(self._diagnoses, "scored").view(np.uint64)
         stamp = (stamp * _MIX + scored) * _MIX + self._status
-        moves_alarms = self._feedback["action"].isin(["label", "withdraw", "repair", "unrepair"])
-        np.add.at(stamp, self._feedback["recording"][moves_alarms].to_numpy(), _MIX)
+        np.add.at(stamp, self._repair_entries["recording"].to_numpy(), _MIX)
+        engineer = RECORDINGS.columns["label_source"].encode(["engineer"])
+        confirmed = np.flatnonzero(self._whole(RECORDINGS, "label_source") == engineer)
+        labels = RECORDINGS.read(self.snapshot, ["labels"], confirmed)["labels"]
+        stamp[confirmed] += pandas.util.hash_array(labels.to_numpy(object))
         is_stored = self._whole(RECORDINGS, "state") == STATES.index("stored")
         return np.where(is_stored, stamp << 1 | 1, 0)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,9 +9,8 @@ from prpd_batch.alarms.assessment import Assessment
 from prpd_batch.alarms.ledger import acknowledged, closed
 from prpd_batch.errors import UsageError
 from prpd_batch.settings import require_known
+from prpd_batch.store.feedback import Cells
 from prpd_batch.store.recordings import RECORDINGS
-
-type Cells = dict[str, Any]  # a row of the `feedback` table, but for who gave it and when
 
 
 def acknowledge(assessment: Assessment, alarm_ids: Iterable[str], *, withdraw: bool) -> list[Cells]:

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import Location
-from prpd_batch.model.families import MAX_FAMILIES, Family, describe, embedding_name, group, members, shown_rows
+from prpd_batch.model.families import (
+    MAX_FAMILIES,
+    Family,
+    describe,
+    embedding_name,
+    group,
+    members,
+    shown_rows,
+)
 from prpd_batch.model.scoring import Scorer
 from prpd_batch.model.starter import resolve_or_start
 from prpd_batch.reporting.pages.families import write_families_page
@@ -35,7 +43,9 @@ class Families:
         return "\n".join(lines)
 
 
-def families(count: int = 30, *, out: Location | None = None, store: Location | None = None) -> Families:
+def families(
+    count: int = 30, *, out: Location | None = None, store: Location | None = None
+) -> Families:
     """Replace the store's families with at most `count` new ones. Labels stay as they are.
 
     The page goes to `out`, by default the catalog's folder for the report.
@@ -45,7 +55,9 @@ def families(count: int = 30, *, out: Location | None = None, store: Location | 
     opened, catalog = Store(store_location(store)), load_catalog()
     folder = Folder(catalog.report if out is None else out)
     space, table = group(opened.read(), count)
-    opened.write("Find families", lambda new: replace_families(new, vars(space), embedding_name(), table))
+    opened.write(
+        "Find families", lambda new: replace_families(new, vars(space), embedding_name(), table)
+    )
 
     model_id = resolve_or_start(opened, None)
     shown = [row for _, own in table.groupby("family") for row in shown_rows(own)]

@@ -1,7 +1,5 @@
 """The morning report: accuracy and alarms into the store, and pages into a folder."""
 
-from prpd_batch.model.families import members
-from prpd_batch.store.families import family_count
 from dataclasses import dataclass
 
 from prpd_batch.alarms.assessment import assess_and_write
@@ -12,10 +10,12 @@ from prpd_batch.catalog import FILE_NAME, load_catalog, site_folder, store_locat
 from prpd_batch.errors import Rejection
 from prpd_batch.locations import Location
 from prpd_batch.model.accuracy import record_accuracy
+from prpd_batch.model.families import members
 from prpd_batch.pd.accuracy import Accuracy
 from prpd_batch.reporting.pages.folder import Folder
 from prpd_batch.reporting.pages.write import write_pages
 from prpd_batch.reporting.tables import accuracy_tables
+from prpd_batch.store.families import family_count
 from prpd_batch.store.models import model_ids
 from prpd_batch.store.repository import Store
 

@@ -1,6 +1,5 @@
 """How fresh the store is, what it holds, and what needs an engineer. It changes nothing."""
 
-from prpd_batch.model.setups import SetupCheck, check_setups, unchecked_advice
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,6 +10,7 @@ from prpd_batch.alarms.wording import alarm_lines
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import Rejection
 from prpd_batch.locations import Location
+from prpd_batch.model.setups import SetupCheck, check_setups, unchecked_advice
 from prpd_batch.reporting.suggestions import Suggestion, worth_labelling
 from prpd_batch.store.recordings import RECORDINGS, read_rejections
 from prpd_batch.store.repository import Store
@@ -55,7 +55,12 @@ class Status:
         ]
         if run := self.last_run:
             lines.append(f"Last workflow: {run.workflow}, {_when(run.started)}, {run.outcome}")
-        lines += [f"Model: {self.model or 'none'}", *self.caveats, *unchecked_advice(self.setups), ""]
+        lines += [
+            f"Model: {self.model or 'none'}",
+            *self.caveats,
+            *unchecked_advice(self.setups),
+            "",
+        ]
         lines += [
             f"{len(self.open_alarms):,} open alarms, "
             f"{len(self.acknowledged_alarms):,} acknowledged",

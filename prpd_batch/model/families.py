@@ -126,7 +126,9 @@ def _placed(snapshot: Snapshot, space: Space, rows: NDArray[np.int64]) -> pandas
     return pandas.concat(parts)
 
 
-def _table(space: Space, rows: NDArray[np.int64], embeddings: NDArray[np.float32]) -> pandas.DataFrame:
+def _table(
+    space: Space, rows: NDArray[np.int64], embeddings: NDArray[np.float32]
+) -> pandas.DataFrame:
     family, distance = space.place(embeddings)
     number = np.where(family < 0, NEW, family + 1).astype(np.int16)
     return pandas.DataFrame({"family": number, "distance": distance}, rows)

@@ -1,7 +1,5 @@
 """The tables that `export` writes, and their file formats."""
 
-from prpd_batch.model.families import members
-from prpd_batch.store.families import NEW
 import logging
 from pathlib import Path
 
@@ -11,8 +9,10 @@ from prpd_batch.alarms.assessment import assess
 from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.tables import BOOKKEEPING, as_table, read_alarms
 from prpd_batch.model.card import load_card
+from prpd_batch.model.families import members
 from prpd_batch.model.setups import own_labels
 from prpd_batch.store.diagnoses import read_diagnoses
+from prpd_batch.store.families import NEW
 from prpd_batch.store.models import resolve_model
 from prpd_batch.store.recordings import QUANTITIES, RECORDINGS, read_recordings
 from prpd_batch.store.snapshot import Snapshot
@@ -89,5 +89,10 @@ def _write_parquet(frame: pandas.DataFrame, path: Path) -> None:
     frame.to_parquet(path, index=False)
 
 
-TABLES = {"diagnoses": _diagnoses, "quantities": _quantities, "alarms": _alarms, "families": _families}
+TABLES = {
+    "diagnoses": _diagnoses,
+    "quantities": _quantities,
+    "alarms": _alarms,
+    "families": _families,
+}
 WRITERS = {".csv": _write_csv, ".parquet": _write_parquet}

@@ -1,17 +1,16 @@
 """The recordings whose labels would help most."""
 
-from prpd_batch.model.families import members, suggestions
-from prpd_batch.model.setups import own_labels
-from prpd_batch.store.families import NEW, family_count
-from prpd_batch.store.recordings import read_recordings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas
 
 from prpd_batch.alarms.assessment import Assessment
+from prpd_batch.model.families import members, suggestions
+from prpd_batch.model.setups import own_labels
 from prpd_batch.store.diagnoses import read_diagnoses
-from prpd_batch.store.recordings import RECORDINGS
+from prpd_batch.store.families import NEW, family_count
+from prpd_batch.store.recordings import RECORDINGS, read_recordings
 
 _SUGGESTED = 10
 _DOUBT = 0.1
@@ -30,7 +29,9 @@ def worth_labelling(assessment: Assessment) -> list[Suggestion]:
     snapshot = assessment.evidence.snapshot
     labels = read_recordings(snapshot, ["labels"])["labels"].drop(own_labels(snapshot).index)
     whys = _by_family(assessment, labels) if family_count(snapshot) else {}
-    whys |= {row: why for row, why in _by_asset(assessment, labels.index).items() if row not in whys}
+    whys |= {
+        row: why for row, why in _by_asset(assessment, labels.index).items() if row not in whys
+    }
     about = RECORDINGS.read(snapshot, ["path", "asset"], list(whys)[:_SUGGESTED])
     return [Suggestion(row, path, asset, whys[row]) for row, path, asset in about.itertuples()]
 
@@ -43,7 +44,9 @@ def _by_family(assessment: Assessment, labels: "pandas.Series[str]") -> dict[int
     bare = table["family"][table["labels"] == ""].value_counts()
     whys = {
         row: f"it stands for {bare[number]:,} unlabelled recordings (`--family {number}`)"
-        for row, number in table[["family"]][table["representative"]].sort_values("family").itertuples()
+        for row, number in table[["family"]][table["representative"]]
+        .sort_values("family")
+        .itertuples()
         if number in bare.index
     }
     new = table["distance"][table["family"] == NEW].nlargest(_SUGGESTED // 3)

@@ -1,7 +1,7 @@
 """The `feedback` table: all that engineers have said of recordings, alarms and repairs."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
+
+type Cells = dict[str, Any]  # an entry, but for who gave it and when
 
 # By action, in the order in which they are stored.
 _DEEDS = {
@@ -77,11 +79,11 @@ def own_entries(snapshot: Snapshot) -> ArrayLike:
 
 
 def add_feedback(
-    snapshot: Snapshot, entries: Sequence[Mapping[str, Any]], by: str, note: str
+    snapshot: Snapshot, entries: Sequence[Cells], by: str, note: str
 ) -> list[FeedbackEntry]:
     """Append entries, whose missing cells are blank, and return them as they are stored."""
     first, signature = FEEDBACK.length(snapshot), {"time": time.time_ns(), "by": by, "note": note}
-    rows = [signature | dict(entry) for entry in entries]
+    rows = [signature | entry for entry in entries]
     columns = FEEDBACK.columns.items()
     FEEDBACK.append(
         snapshot, {name: [row.get(name, one.blank) for row in rows] for name, one in columns}

@@ -16,5 +16,7 @@ def write_families_page(folder: Folder, snapshot: Snapshot, families: Sequence[F
 
     rows = sorted({row for one in families for row in (one.representative_row, *one.distant_rows)})
     about, plots = plot_recordings(folder, snapshot, rows) if rows else ({}, {})
-    html = render("families.html", made_from, families=families, about=about, plots=plots, caveats=[])
+    html = render(
+        "families.html", made_from, families=families, about=about, plots=plots, caveats=[]
+    )
     folder.write_page(FAMILIES_PAGE, html)

@@ -53,7 +53,9 @@ def view_recordings(
     probability, reasons = _diagnoses(snapshot, basis, rows)
     similar = library.most_like(rows)
     examples = {example for found in similar.values() for example, _ in found}
-    about, plots = plot_recordings(folder, snapshot, sorted({*rows, *examples}), basis.model, list(probability))
+    about, plots = plot_recordings(
+        folder, snapshot, sorted({*rows, *examples}), basis.model, list(probability)
+    )
 
     views = {}
     for row in rows:
@@ -86,12 +88,18 @@ def view_recordings(
 
 
 def plot_recordings(
-    folder: Folder, snapshot: Snapshot, rows: list[int], model: str = "", diagnosed: Sequence[int] = ()
+    folder: Folder,
+    snapshot: Snapshot,
+    rows: list[int],
+    model: str = "",
+    diagnosed: Sequence[int] = (),
 ) -> tuple[dict[Any, Cells], dict[int, list[Cells]]]:
     """By row, each recording's columns and its plots, the largest scale first."""
     about = RECORDINGS.read(snapshot, [*_ABOUT, *_MEASURED], rows).to_dict("index")
     plots: dict[int, list[Cells]] = {row: [] for row in rows}
-    for pattern in telling_patterns(snapshot, rows, model, diagnosed).reset_index().to_dict("records"):
+    for pattern in (
+        telling_patterns(snapshot, rows, model, diagnosed).reset_index().to_dict("records")
+    ):
         row = pattern["recording"]
         plots[row].insert(0, _plot(folder, snapshot, pattern, about[row]))
     return about, plots

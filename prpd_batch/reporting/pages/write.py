@@ -1,9 +1,5 @@
 """Write the report's pages. A page is made again only if what it shows has changed."""
 
-from prpd_batch.model.families import describe, members
-from prpd_batch.store.families import family_count
-from prpd_batch.reporting.pages.families import write_families_page
-from prpd_batch.reporting.pages.folder import FAMILIES_PAGE
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -12,13 +8,16 @@ from prpd_batch.alarms.news import News
 from prpd_batch.alarms.records import Alarm
 from prpd_batch.alarms.wording import caveats
 from prpd_batch.model.card import load_card
+from prpd_batch.model.families import describe, members
 from prpd_batch.pd.accuracy import Accuracy
 from prpd_batch.progress import progress
+from prpd_batch.reporting.pages.families import write_families_page
 from prpd_batch.reporting.pages.fleet import STANDINGS, standing, write_fleet
-from prpd_batch.reporting.pages.folder import MODEL_PAGE, Folder, asset_page, digest
+from prpd_batch.reporting.pages.folder import FAMILIES_PAGE, MODEL_PAGE, Folder, asset_page, digest
 from prpd_batch.reporting.pages.library import Library
 from prpd_batch.reporting.pages.model import write_model_page
 from prpd_batch.reporting.pages.render import render
+from prpd_batch.store.families import family_count
 from prpd_batch.store.feedback import own_entries, read_feedback
 from prpd_batch.store.models import current_model
 from prpd_batch.store.snapshot import Snapshot
