@@ -7,6 +7,9 @@ from .jobs.families import families as families
 from .jobs.ingest import ingest as ingest
 from .jobs.init import init as init
 from .jobs.label import label as label
+from .jobs.models import export_model as export_model
+from .jobs.models import import_model as import_model
+from .jobs.models import models as models
 from .jobs.plot import phase_distributions as phase_distributions
 from .jobs.plot import plot_pattern as plot_pattern
 from .jobs.plot import plot_trend as plot_trend

@@ -11,8 +11,8 @@ from prpd_batch.alarms.evidence import Evidence
 from prpd_batch.alarms.records import UNKNOWN, Series
 from prpd_batch.alarms.tables import SEPARATED
 from prpd_batch.model.separation import separate_many
+from prpd_batch.pd.activity import unexplained_pulses
 from prpd_batch.pd.labels import sources_in
-from prpd_batch.pd.likeness import Image
 from prpd_batch.pd.shares import source_quantities
 from prpd_batch.pd.verdict import window_starts
 from prpd_batch.store.patterns import pattern_rows, read_inputs
@@ -99,21 +99,15 @@ class Levels:
                 yield row, source, *found.get(source, (math.nan, math.nan))
 
     def _activity(self, rows: Rows) -> Iterator[_Level]:
-        about = RECORDINGS.read(self._snapshot, ["pattern_count", "noise_floor"], rows)
-        for _, batch in about.groupby(about["pattern_count"].cumsum() // _BATCH_PATTERNS):
-            patterns = pattern_rows(self._snapshot, batch.index)
-            inputs = read_inputs(self._snapshot, patterns, ["log_counts"])
+        ends = RECORDINGS.array(self._snapshot, "pattern_count", rows).cumsum()
+        for batch in np.split(rows, np.flatnonzero(np.diff(ends // _BATCH_PATTERNS)) + 1):
+            inputs = read_inputs(
+                self._snapshot, pattern_rows(self._snapshot, batch), ["log_counts"]
+            )
             first = window_starts(inputs)
             for own in np.split(first, np.flatnonzero(np.diff(inputs.recording[first])) + 1):
-                row = int(inputs.recording[own[0]])
-                per_row = inputs.log_counts[own].sum(axis=2, dtype=np.float64)
-                for n, pattern in enumerate(own):
-                    image = Image(
-                        inputs.log_counts[pattern],
-                        inputs.log_base[pattern],
-                        about["noise_floor"][row],
-                    )
-                    per_row[n, : image.floor_row] = 0
-                duration_s = float(inputs.duration_s[own].sum())
-                found = source_quantities(UNKNOWN, per_row, inputs.log_base[own], duration_s)
-                yield row, UNKNOWN, found.magnitude, found.rate_hz
+                durations_s = inputs.duration_s[own]
+                active = map(unexplained_pulses, inputs.log_counts[own], durations_s)
+                per_row = np.array([pulses.sum(axis=1) for pulses in active])
+                found = source_quantities(UNKNOWN, per_row, inputs.log_base[own], durations_s.sum())
+                yield int(inputs.recording[own[0]]), UNKNOWN, found.magnitude, found.rate_hz

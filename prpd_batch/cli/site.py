@@ -29,13 +29,16 @@ def simulate(
     directory: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
     seed: Annotated[int, Option(help="The same seed writes the same archive.")] = 0,
     size: Annotated[float, Option(help="Multiply the specimens; 1 gives 360 recordings.")] = 1.0,
+    hard: Annotated[
+        bool, Option("--hard", help="Write hard cases for the verdict rules instead.")
+    ] = False,
     store: Annotated[str | None, Option(hidden=True)] = None,  # every command accepts it
     as_json: options.Json = False,
 ) -> None:
     """Write a labelled archive of simulated recordings in Omicron's layout."""
     from prpd_batch.jobs.simulate import simulate
 
-    show(simulate(directory, seed=seed, size=size), as_json)
+    show(simulate(directory, seed=seed, size=size, hard=hard), as_json)
 
 
 @app.command()

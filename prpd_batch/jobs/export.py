@@ -25,7 +25,7 @@ class Exported:
 def export(
     table: str, file: Location, *, model: str | None = None, store: Location | None = None
 ) -> Exported:
-    """Write `alarms`, or `diagnoses`, `quantities` or `families` (one row a recording), to a file."""
+    """Write `alarms`, or `diagnoses`, `quantities` or `families` (one row a recording)."""
     path = Path(file)
     if table not in TABLES:
         raise UsageError(f"There is no table {table!r}. Choose from {', '.join(TABLES)}.")

@@ -32,7 +32,7 @@ class Feedback:
     entries: list[FeedbackEntry]  # those just made, or the history that was asked for
 
     def summary(self) -> str:
-        lines = []
+        lines: list[str] = []
         for _, group in groupby(
             self.entries, lambda entry: (entry.time, entry.action, entry.labels)
         ):

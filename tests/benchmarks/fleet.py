@@ -11,18 +11,17 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import prpd_batch
+from prpd_batch.alarms.news import News
 from prpd_batch.pd.metrics import share
 from prpd_batch.reporting.tables import aligned, format_share
 from prpd_batch.simulator.exports import export_path, write_export, write_manifest
 from prpd_batch.simulator.instrument import Instrument, draw_instrument, record
 from prpd_batch.simulator.specimens import Specimen, draw_specimen
-from prpd_batch.store import alarms, models
 from prpd_batch.store.repository import Store
 
 WEEKS, DURATION_S, IN_TIME = 52, 10.0, 3
@@ -89,9 +88,9 @@ def plan_fleet(seed, count, weeks=WEEKS):
     return fleet
 
 
-def ingest_week(folder, fleet, week, rng):
+def ingest_week(folder, fleet, week, rng, setup):
     archive, time = folder / f"week-{week + 1:02d}", FIRST_DAY + timedelta(weeks=week)
-    write_manifest(archive, [{"path": a.name, "medium": a.medium} for a in fleet])
+    write_manifest(archive, [{"path": a.name, "medium": a.medium, "setup": setup} for a in fleet])
     for asset in fleet:
         write_export(archive / export_path(asset.name, time), asset.record(week, rng))
     prpd_batch.ingest(archive, store=folder / "store")
@@ -100,20 +99,14 @@ def ingest_week(folder, fleet, week, rng):
 
 
 def install_model(folder, source):
-    """Give the fleet's store the current model of `source`, or one fitted for it."""
+    """Start the fleet's store from `source`, or from one with a new model. Returns its set-up."""
     if source is None:
-        source = folder / "laboratory-store"
         prpd_batch.simulate(folder / "laboratory")
-        prpd_batch.ingest(folder / "laboratory", store=source)
-        prpd_batch.train(["superposed"], effort=EFFORT, store=source)
-    Store(folder / "store", create=True).write("Copy", partial(_copy_model, Store(source).read()))
-
-
-def _copy_model(origin, target):
-    model_id = models.current_model(origin)
-    parts = (models.read_card, models.read_weights, models.read_split)
-    models.save_model(target, model_id, *(read(origin, model_id) for read in parts))
-    models.set_current_model(target, model_id)
+        prpd_batch.ingest(folder / "laboratory", store=folder / "store")
+        prpd_batch.train(["superposed"], effort=EFFORT, store=folder / "store")
+    else:
+        shutil.copytree(source, folder / "store")
+    return next(one.setup for one in prpd_batch.score(store=folder / "store").setups if one.checked)
 
 
 def judge(fleet, raised):
@@ -151,20 +144,20 @@ def main():
     parser.add_argument("folder", type=Path, help="a new folder")
     parser.add_argument("--seed", type=int, default=1, help="the defaults were tuned on 0")
     parser.add_argument("--assets", type=int, default=200)
-    parser.add_argument("--model-from", help="a store whose current model to use")
+    parser.add_argument("--model-from", help="a store of `simulate` with a model")
     options = parser.parse_args()
     folder, store = options.folder, options.folder / "store"
     folder.mkdir(parents=True)
-    install_model(folder, options.model_from)
+    setup = install_model(folder, options.model_from)
     fleet, rng = plan_fleet(options.seed, options.assets), np.random.default_rng(options.seed)
     raised = []
     for week in range(WEEKS):
-        morning = ingest_week(folder, fleet, week, rng)
+        morning = ingest_week(folder, fleet, week, rng, setup)
         prpd_batch.score(store=store)
         for alarm in prpd_batch.update_alarms(store=store, now=morning).announced:
             raised += [(week, alarm.asset, alarm.source, rule) for rule in alarm.news]
         # As a report would, which cannot be used here since it goes by today's date.
-        Store(store).write("Report", lambda now: alarms.mark_reported(now, alarms.read_alarms(now)))
+        Store(store).write("Report", News.of(Store(store).read(), morning).claim)
     print(f"{len(fleet)} simulated assets, {WEEKS} weekly recordings of {DURATION_S:g} s each")
     print(summarise(fleet, raised))
 

@@ -44,14 +44,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a new folder")
     parser.add_argument("--assets", type=int, default=1000)
-    parser.add_argument("--model-from", help="a store whose current model to use")
+    parser.add_argument("--model-from", help="a store of `simulate` with a model")
     options = parser.parse_args()
     folder, store = options.folder, options.folder / "store"
     folder.mkdir(parents=True)
-    install_model(folder, options.model_from)
+    setup = install_model(folder, options.model_from)
     fleet, rng = plan_fleet(0, options.assets, WEEKS), np.random.default_rng(0)
     for week in range(WEEKS):
-        ingest_week(folder, fleet, week, rng)
+        ingest_week(folder, fleet, week, rng, setup)
         if week == 0:
             label_first_week(store, fleet)
         if week >= WEEKS - 2:
