@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.floor import FLOOR_PULSES, Floor, find_floor
+from prpd_batch.pd.floor import FLOOR_PULSES, RARE_HZ, Floor, find_floor
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE, WINDOW_S
 from prpd_batch.pd.locking import Sums, locking, sums_by_pulse
 from prpd_batch.pd.stripes import find_stripes
@@ -17,16 +17,15 @@ FAINT = 0.7
 
 # The -ln(chance) and the depth that count as locked. Among millions of pulses, a noise floor's
 # slight ripple is significant too. Those apart from the floor get fewer tests, so need less.
-_LOCKED, _DEPTH = 16.0, 0.08
+_LOCKED, _DEPTH = 16.0, 0.1
 _LOCKED_APART, _DEPTH_APART = 7.5, 0.4
 # Strays may number so many, and so many more each second. The lower of the two limits holds.
 _STRAYS = ((9, 1.1), (19, 1 / 60))
 _OWN_FLOOR_PULSES = 200  # a window with fewer takes the whole recording's floor
-_ENOUGH, _ENOUGH_HZ = 100, 8  # to show a floor: so many pulses, or so many a second
+_RARE_PULSES = 100  # that show a floor, if they are rare
+_SHELF_PULSES = 40
 _QUIET_C, _LOUD_C = 5e-12, 20e-12
 _SHORTEST_S = 0.2  # ten cycles
-# A carrier looks like corona that has lost sync, so it may lie higher only if the times tell.
-_CARRIER_ROWS, _TESTED_CARRIER_ROWS = 2 * ROWS_PER_OCTAVE, 3 * ROWS_PER_OCTAVE
 _TRIGGER_ROWS = 12  # above the floor's edge
 
 
@@ -69,7 +68,9 @@ class Evidence[F, B](NamedTuple):
     locking: F  # pulses favour some phases
     excess: F  # more pulses stand clear of the floor than strays would
     no_floor: F  # the lowest population is not shaped like noise
-    doubt: F  # below 1: something is explained as noise that a source could imitate
+    stripe_doubt: F  # that what is taken for a converter is one; below 1
+    carrier: B
+    imitable: B  # a weak source would look like this floor or its shelf
     converter: B
     too_little: B
 
@@ -87,13 +88,14 @@ def weigh_images(
     trials = [trials_by_pulse(window) for window in windows]
     converter = any(window.converter for window in windows)
     pulses, duration_s = sum(int(image.sum()) for image in images), sum(durations_s)
-    few = pulses < FLOOR_PULSES or (pulses < _ENOUGH and not pulses > _ENOUGH_HZ * duration_s)
-    doubts = [window.stripe_doubt for window in windows]
-    doubts.append(FAINT * (whole.carriers.any() and not context.supply_tested))
+    few = pulses < FLOOR_PULSES or (pulses < _RARE_PULSES and not pulses > RARE_HZ * duration_s)
+    shelf = sum((w.log_counts * ~w.covered)[w.floor.shelf].sum() for w in windows)
     return Evidence(
         *strengths(trials),
         no_floor=whole.doubt,
-        doubt=max(doubts),
+        stripe_doubt=max(window.stripe_doubt for window in windows),
+        carrier=any(window.floor.carriers.any() for window in windows),
+        imitable=whole.imitable or shelf >= _SHELF_PULSES,
         converter=converter,
         too_little=few or duration_s < _SHORTEST_S,
     )
@@ -163,18 +165,16 @@ def strengths(windows: Sequence[Trials]) -> tuple[float, float]:
 def _floor(per_row: NDArray[np.float64], duration_s: float, context: Context) -> Floor:
     if per_row[1:].sum() < FLOOR_PULSES:
         nowhere = np.zeros(LOG_ROWS, np.bool_)
-        return Floor(0, ~nowhere, nowhere, nowhere, 0, 0.0)
-    reach = _TESTED_CARRIER_ROWS if context.supply_tested else _CARRIER_ROWS
+        return Floor(0, ~nowhere, nowhere, nowhere, 0, False, 0.0)
     calibrated = context.unit == "C"
     # The shelves of radio noise are not seen in a calibrated circuit.
-    floor = find_floor(
-        per_row, duration_s, reach, context.row(_QUIET_C) if calibrated else LOG_ROWS
-    )
+    quiet_row = context.row(_QUIET_C) if calibrated else LOG_ROWS
+    floor = find_floor(per_row, duration_s, quiet_row, context.supply_tested)
     # Where its shape leaves doubt, its size may settle it. A matrix has no threshold to shape it.
-    if (calibrated and floor.edge < context.row(_QUIET_C)) or (
+    if (calibrated and floor.edge < quiet_row) or (
         context.full_scale > 0 and floor.edge <= context.row(context.full_scale / 4)
     ):
-        return floor._replace(doubt=0.0)
+        return floor._replace(imitable=False, doubt=0.0)
     if calibrated and floor.middle > context.row(_LOUD_C) and floor.doubt >= FAINT:
         return floor._replace(doubt=1.0)
     return floor

@@ -13,13 +13,16 @@ from prpd_batch.pd.compiled import compiled
 from prpd_batch.pd.inputs import LOG_ROWS, ROWS_PER_OCTAVE
 
 FLOOR_PULSES = 20  # fewer show no floor
+RARE_HZ = 8
 _HALF = ROWS_PER_OCTAVE // 2
 _EDGE = 8  # a population ends where its density is this many times below its peak
 _SHELF_ROWS = 2 * ROWS_PER_OCTAVE  # above the floor's edge
 _HIGHEST_ROWS = 4 * ROWS_PER_OCTAVE  # above the floor's first peak
-_CLOSE_ROWS = 11 * ROWS_PER_OCTAVE // 4
+_CLOSE_ROWS, _RARE_ROWS = 22, 12  # above the threshold
 _TAIL = 2 ** (-3 / ROWS_PER_OCTAVE)  # a tail falls at least as the cube of magnitude
 _CARRIER_ROWS, _MAX_CARRIERS = 5, 3
+# A carrier looks like corona that has lost sync, so it may lie far up only if the times tell.
+_NEAR_ROWS, _FAR_ROWS = 2 * ROWS_PER_OCTAVE, 3 * ROWS_PER_OCTAVE
 _PARTICLE_RATE_HZ = 150  # a particle lands at most about twice a cycle
 _STEADY_RATE_HZ = 40  # about once a cycle
 _TALLEST_SPARSE_ROWS = 2.75 * ROWS_PER_OCTAVE
@@ -31,6 +34,7 @@ class Floor(NamedTuple):
     carriers: NDArray[np.bool_]  # (160,)
     shelf: NDArray[np.bool_]  # (160,): the rows that only a shelf explains
     middle: int  # the row of the body's median
+    imitable: bool  # a source could make the body: it is sparse, or peaks well above threshold
     doubt: float  # that the body is noise at all: from 1 on it is not
 
     @property
@@ -40,9 +44,9 @@ class Floor(NamedTuple):
 
 @compiled
 def find_floor(
-    per_row: NDArray[np.float64], duration_s: float, carrier_rows: int, quiet_row: int
+    per_row: NDArray[np.float64], duration_s: float, quiet_row: int, supply_tested: bool
 ) -> Floor:
-    """From the pulses in each of 160 rows. A carrier may lie `carrier_rows` above the floor.
+    """From the pulses in each of 160 rows.
 
     Above `quiet_row`, noise must keep close to the instrument's threshold.
     """
@@ -52,24 +56,27 @@ def find_floor(
     for row in range(LOG_ROWS):
         ahead[row] = counts[row : row + _HALF].sum()
     first_peak, edge = _body(ahead)
-    highest = first_peak + _HIGHEST_ROWS
-    lowest = _quantile(counts, 0.0)
-    # A smooth tail begins with single pulses, and a threshold with many.
-    threshold = (
-        lowest if ahead[lowest] >= max(FLOOR_PULSES / 2, ahead[:edge].max() / 40) else first_peak
-    )
-    highest = min(highest, max(threshold + _CLOSE_ROWS, quiet_row))
+    threshold = _threshold(counts) or first_peak
+    highest = min(first_peak + _HIGHEST_ROWS, max(threshold + _CLOSE_ROWS, quiet_row))
+    # Noise that crosses the threshold only rarely does not cross it by much.
+    if counts[:edge].sum() < RARE_HZ * duration_s:
+        highest = min(highest, threshold + _RARE_ROWS)
     edge = min(edge, highest)
     body = counts[:edge]
-    doubt = _doubt(body, duration_s)
+    sparse = body.sum() <= _PARTICLE_RATE_HZ * duration_s
+    doubt = _doubt(body, duration_s) if sparse else 0.0
 
     carriers = np.zeros(LOG_ROWS, np.bool_)
-    least = min(body.sum() / 4, _PARTICLE_RATE_HZ * duration_s)
+    top, dense = _quantile(body, 0.9), _PARTICLE_RATE_HZ * duration_s
     for _ in range(_MAX_CARRIERS):
-        _mark_carrier(counts, carriers, edge, _quantile(body, 0.9) + carrier_rows, least)
+        _mark_carrier(counts, carriers, edge, top + _NEAR_ROWS, min(body.sum() / 4, dense))
+        if supply_tested:
+            _mark_carrier(counts, carriers, edge, top + _FAR_ROWS, dense)
     left_over = _beyond_tail(ahead, carriers, edge, min(edge + _SHELF_ROWS, highest))
     shelf = _beyond_tail(ahead, carriers, edge, edge) & ~left_over
-    return Floor(edge, left_over, carriers, shelf, _quantile(body, 0.5), doubt)
+    middle = _quantile(body, 0.5)
+    imitable = sparse or middle > threshold + _RARE_ROWS
+    return Floor(edge, left_over, carriers, shelf, middle, imitable, doubt)
 
 
 @compiled
@@ -82,6 +89,14 @@ def _without_steps(per_row: NDArray[np.float64]) -> NDArray[np.float64]:
                 counts[below:row] = per_row[below] / (row - below)
             below = row
     return counts
+
+
+@compiled
+def _threshold(counts: NDArray[np.float64]) -> int:
+    """The row where an instrument cuts pulses off, or 0. A smooth tail begins with single ones."""
+    row = _quantile(counts, 0.0)
+    first, second = counts[row : row + 2].sum(), counts[row + 2 : row + 4].sum()
+    return row if first >= max(6, second / 3) else 0
 
 
 @compiled
@@ -103,10 +118,8 @@ def _body(ahead: NDArray[np.float64]) -> tuple[int, int]:
 
 @compiled
 def _doubt(body: NDArray[np.float64], duration_s: float) -> float:
-    """Noise is denser than a particle's pulses can be, or narrow and cut off by a threshold."""
+    """Sparse noise is narrow, and cut off below by the instrument's threshold."""
     rate_hz, lowest = body.sum() / duration_s, _quantile(body, 0.01)
-    if rate_hz > _PARTICLE_RATE_HZ:
-        return 0.0
     tallness = (_quantile(body, 0.95) - _quantile(body, 0.05)) / _TALLEST_SPARSE_ROWS
     fullest = 0.0
     for row in range(lowest, len(body)):

@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
-from prpd_batch.pd.activity import Context, Window, explain
+from prpd_batch.pd.activity import FAINT, Context, Window, explain, strengths, trials_by_pulse
 from prpd_batch.pd.binning import (
     MAX_MAGNITUDE,
     PHASE_TOLERANCE,
@@ -79,6 +79,11 @@ class _Overview(NamedTuple):
     def of(cls, levels: NDArray[np.uint32], duration_s: float) -> "_Overview":
         log_counts, log_base = log_image(levels)
         return cls(log_counts, log_base, noise_rows(log_counts, duration_s))
+
+    def explained(self, pulses: Pulses, duration_s: float) -> tuple[Context, Window]:
+        (unit, factor), timed = UNITS[pulses.unit], not math.isnan(pulses.start_s)
+        context = Context(self.log_base, unit, timed, pulses.full_scale * factor)
+        return context, explain([self.log_counts], [duration_s], context)[0][0]
 
     def magnitude(self, row: int) -> float:
         return float(2 ** ((self.log_base + row) / ROWS_PER_OCTAVE))
@@ -168,10 +173,14 @@ def bin_recording[T](
     while True:
         run, meter = _Pass(pulses, phase_offset_deg, guess), np.zeros(4)
         patterns: list[T] = []
+        in_one_window = 0.0
         for number, tally in enumerate(run.tallies(pulses.blocks(), windows)):
             overview = _Overview.of(tally.levels, windows[number].duration_s)
             patterns += map(keep, _patterns(tally, overview, guess, number, windows))
             run_meter(tally.peaks, meter)
+            if len(windows) > 1 and in_one_window < FAINT:
+                _, window = overview.explained(pulses, windows[number].duration_s)
+                in_one_window = max(strengths([trials_by_pulse(window)]))
             if number == 0:
                 levels = tally.levels
             else:
@@ -182,13 +191,12 @@ def bin_recording[T](
         if fixed or chosen == guess:
             break
         guess = chosen
-    context = Context(overview.log_base, unit, timed, pulses.full_scale * factor)
-    [whole], _ = explain([overview.log_counts], [duration_s], context)
+    context, whole = overview.explained(pulses, duration_s)
     timing = Timing()
     if timed:
         first = partial(_first_pulses, pulses, overview.log_base, run.shift)
         spans_s = [(window.start_s, window.duration_s) for window in windows]
-        timing = read_timing(whole, context, first, spans_s, pulses.frequency_hz)
+        timing = read_timing(whole, context, first, spans_s, pulses.frequency_hz, in_one_window)
     noise_floor = 0.0 if timing.floor_in_step else _noise_floor(overview, whole)
     return Binned(
         patterns,

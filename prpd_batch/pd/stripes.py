@@ -42,12 +42,15 @@ def find_stripes(log_counts: NDArray[np.uint32]) -> tuple[NDArray[np.bool_], flo
             break
         centre_deg, width_deg = _centre_and_width(profile, origin)
         excess, background = _excess_by_row(counts, origin)
-        at_most_deg = width_deg * (1 + 2 / math.sqrt(max(excess.sum(), 1.0)))
+        pulses = max(excess.sum(), 1.0)
+        at_most_deg = width_deg * (1 + 2 / math.sqrt(pulses))
         own_doubt = max(at_most_deg / _WIDEST_DEG, _unevenness(excess) / _UNEVEN)
         if not own_doubt < 1:
             break
         doubt = max(doubt, own_doubt)
-        reach_deg = 3.5 * max(width_deg, 1.0) + _COLUMN_DEG / 2
+        # So far that hardly one of its pulses falls outside by chance.
+        sigmas = math.sqrt(2 * math.log(pulses))
+        reach_deg = sigmas * max(width_deg, 1.0) + _COLUMN_DEG / 2
         for column in range(LOG_PHASE_BINS):
             if abs(_OFF_DEG[origin, column] - centre_deg) < reach_deg:
                 low, high = _rows_of(excess[_NEAREST[origin, column]])
@@ -144,5 +147,5 @@ def _rows_of(excess: NDArray[np.float64]) -> tuple[int, int]:
         lower = row if below <= total / 4 else lower
         upper = row if below <= total * 3 / 4 else upper
         below += excess[row]
-    reach = 2 * (upper - lower) + 3
-    return max(lower - reach, 0), min(upper + reach + 1, LOG_ROWS)
+    spread = upper - lower
+    return max(lower - 3 * spread - 3, 0), min(upper + 2 * spread + 4, LOG_ROWS)

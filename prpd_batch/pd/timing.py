@@ -66,12 +66,15 @@ def read_timing(
     first: Callable[[int], TimedPulses],
     spans_s: Sequence[tuple[float, float]],
     frequency_hz: float,
+    in_one_window: float,
 ) -> Timing:
-    """`first` reads so many of the first pulses. `spans_s` is each window's start and length."""
+    """`first` reads so many of the first pulses. `spans_s` is each window's start and length.
+
+    `in_one_window` is the strongest evidence that any one window's image gave.
+    """
     locked, excess = strengths([trials_by_pulse(whole)])
     frequency_hz, pulses = frequency_hz if frequency_hz > 0 else 50.0, int(whole.log_counts.sum())
-    # One window of many may show what their sum does not.
-    in_doubt = (max(locked, excess) >= FAINT or len(spans_s) > 1) and 0 < pulses <= _CYCLE_PULSES
+    in_doubt = max(locked, excess, in_one_window) >= FAINT and 0 < pulses <= _CYCLE_PULSES
     by_cycle = math.nan
     if in_doubt and not _is_plain(whole, first, pulses, frequency_hz):
         by_cycle = _activity_by_cycle(first(pulses), context, spans_s, frequency_hz)

@@ -48,7 +48,8 @@ RECORDING_COLUMNS = (
     "unit",
 )
 
-_CLIPPED = 0.2  # noise does not fill the instrument's range
+# Noise does not fill the instrument's range, and clipped pulses pile up as a carrier does.
+_CLIPPED, _CLIPPED_BAND = 0.5, 0.02
 # A window shorter than this share of its recording's longest has too few pulses to outvote it.
 _FULL_WINDOW = 0.25
 # A source is named when it is seen for this share of the time with any source ...
@@ -94,8 +95,8 @@ def combine(
 ) -> Verdicts:
     """Combine the patterns of whole recordings. `classes` is K sources, then `none`.
 
-    `recordings` holds RECORDING_COLUMNS, each (r,). `ruled_out` (r, K) says that a
-    source cannot occur in the asset's medium.
+    `recordings` holds RECORDING_COLUMNS and `checked` (the model is, on its set-up), each (r,).
+    `ruled_out` (r, K) says that a source cannot occur in the asset's medium.
     """
     if not len(inputs):
         return Verdicts(np.empty((0, len(classes)), np.float32), [], [], [])
@@ -126,13 +127,15 @@ def combine(
     in_image = np.maximum(evidence.locking, evidence.excess)
     activity = np.fmin(in_image, recordings["activity_by_cycle"])
     locked = (activity >= 1) & (evidence.locking >= 1)
-    scattered = (evidence.no_floor >= 1) | (recordings["clipped_share"] > _CLIPPED)
-    # A model that never met a converter or stray pulses takes them for a source.
+    clipped = recordings["clipped_share"] > np.where(evidence.carrier, _CLIPPED_BAND, _CLIPPED)
+    scattered = (evidence.no_floor >= 1) | clipped
+    # Models take stripes, bursts and odd floors for sources, so a name needs something to rest on.
     strange = windows.mean(unfamiliar, live)[:, 0] >= _QUORUM
-    doubted = (activity >= FAINT) | (
-        ~strange & (np.maximum(evidence.no_floor, evidence.doubt) >= FAINT)
-    )
-    suspect = (activity >= 1) | scattered | (found & doubted)
+    ambiguous = np.maximum(evidence.no_floor, evidence.stripe_doubt) >= FAINT
+    ambiguous |= evidence.carrier & np.isnan(recordings["supply_lock"])
+    ambiguous |= evidence.imitable & recordings["checked"] & ~(in_image > activity)
+    borne_out = found & ((activity >= FAINT) | (ambiguous & ~strange))
+    suspect = (activity >= 1) | scattered | borne_out
     first_that_holds = [
         ("no_signal", "no_pulses", ~windows.any(live)[:, 0]),
         ("phase_unreliable", "sync_lost", recordings["sync_fault"] != ""),

@@ -17,8 +17,8 @@ from prpd_batch.simulator.specimens import SOURCES, Specimen, draw_specimen, log
 # A defect is one that an engineer could see: so many pulses, so far above the noise's 99th centile.
 # A particle keeps to no phase, so its pulses must fill as many cycles, or it is a few bursts.
 _VISIBLE_PULSES, _VISIBLE_RATIO = 30, 3.0
-# Without sync or times, only its height tells a source from a carrier.
-_SMEARED_RATIO = 8.0
+# Without sync or times, only its median's height tells a source from a floor or a carrier.
+_SMEARED_RATIO = 6.0
 _FIRST_DAY = datetime(2025, 1, 6, 8)
 
 
@@ -74,8 +74,7 @@ class HardCase:
             return _healthy(self.kind, rng)
         while True:
             recording = _defect(self.kind, self.labels, rng)
-            ratio = _SMEARED_RATIO if self.kind == "unsynchronised_untimed" else _VISIBLE_RATIO
-            if _is_visible(recording, ratio, by_cycle=self.labels.startswith("particle")):
+            if _is_visible(recording, self):
                 return recording
 
 
@@ -203,12 +202,14 @@ def _kept(specimen: Specimen, keep: Callable[[Floats, Generator], np.ndarray]) -
     return _altered(specimen, alter)
 
 
-def _is_visible(recording: Recording, ratio: float, *, by_cycle: bool) -> bool:
-    """The first specimen is noise. A converter or a burst does not raise the floor."""
-    size, is_defect = abs(recording.coulombs), recording.origin > 0
-    floor = size[~is_defect]
-    floor = floor[floor < 5 * size.min(initial=np.inf)]
+def _is_visible(recording: Recording, case: HardCase) -> bool:
+    size, is_defect = abs(recording.coulombs), recording.origin > 0  # specimen 0 is noise
+    noise = size[~is_defect]
+    floor = noise[noise < 5 * size.min(initial=np.inf)]  # without converter and bursts
     top_c = np.quantile(floor, 0.99) if len(floor) else 0.0
-    seconds = recording.seconds[is_defect & (size > ratio * top_c)]
-    cycles = np.unique(np.floor(seconds * recording.frequency_hz))
-    return len(cycles if by_cycle else seconds) >= _VISIBLE_PULSES
+    seconds = recording.seconds[is_defect & (size > _VISIBLE_RATIO * top_c)]
+    if case.labels.startswith("particle"):
+        seconds = np.unique(np.floor(seconds * recording.frequency_hz))
+    return len(seconds) >= _VISIBLE_PULSES and (
+        case.kind != "unsynchronised_untimed" or np.median(size[is_defect]) > _SMEARED_RATIO * top_c
+    )

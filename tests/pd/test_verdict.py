@@ -52,6 +52,7 @@ def verdict(*patterns, windows=None, durations=None, unfamiliar=False, lost=Fals
     # As the first release stored them: with nothing of what their times showed.
     about = dict.fromkeys(RECORDING_COLUMNS, np.array([np.nan]))
     about |= {"sync_fault": np.array(["lost" * lost]), "unit": np.array(["V"])}
+    about["checked"] = np.array([True])
     found = combine(prediction, inputs, CLASSES, about, impossible)
     return found.status[0], found.labels[0]
 
