@@ -89,7 +89,7 @@ def weigh_images(
     converter = any(window.converter for window in windows)
     pulses, duration_s = sum(int(image.sum()) for image in images), sum(durations_s)
     few = pulses < FLOOR_PULSES or (pulses < _RARE_PULSES and not pulses > RARE_HZ * duration_s)
-    shelf = sum((w.log_counts * ~w.covered)[w.floor.shelf].sum() for w in windows)
+    shelf = sum(int((w.log_counts * ~w.covered)[w.floor.shelf].sum()) for w in windows)
     return Evidence(
         *strengths(trials),
         no_floor=whole.doubt,
@@ -142,7 +142,7 @@ def trials_by_pulse(window: Window) -> Trials:
     return Trials(
         sums_by_pulse(counts, covered),
         sums_by_pulse(counts * floor.apart[:, None], covered),
-        (counts * ~covered).sum(axis=1) @ (window.weight * floor.left_over),
+        float((counts * ~covered).sum(axis=1) @ (window.weight * floor.left_over)),
         window.duration_s,
     )
 

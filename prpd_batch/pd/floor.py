@@ -63,18 +63,18 @@ def find_floor(
         highest = min(highest, threshold + _RARE_ROWS)
     edge = min(edge, highest)
     body = counts[:edge]
-    sparse = body.sum() <= _PARTICLE_RATE_HZ * duration_s
+    sparse = bool(body.sum() <= _PARTICLE_RATE_HZ * duration_s)
     doubt = _doubt(body, duration_s) if sparse else 0.0
 
     carriers = np.zeros(LOG_ROWS, np.bool_)
-    top, dense = _quantile(body, 0.9), _PARTICLE_RATE_HZ * duration_s
+    top, dense = quantile_row(body, 0.9), _PARTICLE_RATE_HZ * duration_s
     for _ in range(_MAX_CARRIERS):
         _mark_carrier(counts, carriers, edge, top + _NEAR_ROWS, min(body.sum() / 4, dense))
         if supply_tested:
             _mark_carrier(counts, carriers, edge, top + _FAR_ROWS, dense)
     left_over = _beyond_tail(ahead, carriers, edge, min(edge + _SHELF_ROWS, highest))
     shelf = _beyond_tail(ahead, carriers, edge, edge) & ~left_over
-    middle = _quantile(body, 0.5)
+    middle = quantile_row(body, 0.5)
     imitable = sparse or middle > threshold + _RARE_ROWS
     return Floor(edge, left_over, carriers, shelf, middle, imitable, doubt)
 
@@ -94,7 +94,7 @@ def _without_steps(per_row: NDArray[np.float64]) -> NDArray[np.float64]:
 @compiled
 def _threshold(counts: NDArray[np.float64]) -> int:
     """The row where an instrument cuts pulses off, or 0. A smooth tail begins with single ones."""
-    row = _quantile(counts, 0.0)
+    row = quantile_row(counts, 0.0)
     first, second = counts[row : row + 2].sum(), counts[row + 2 : row + 4].sum()
     return row if first >= max(6, second / 3) else 0
 
@@ -119,8 +119,8 @@ def _body(ahead: NDArray[np.float64]) -> tuple[int, int]:
 @compiled
 def _doubt(body: NDArray[np.float64], duration_s: float) -> float:
     """Sparse noise is narrow, and cut off below by the instrument's threshold."""
-    rate_hz, lowest = body.sum() / duration_s, _quantile(body, 0.01)
-    tallness = (_quantile(body, 0.95) - _quantile(body, 0.05)) / _TALLEST_SPARSE_ROWS
+    rate_hz, lowest = body.sum() / duration_s, quantile_row(body, 0.01)
+    tallness = (quantile_row(body, 0.95) - quantile_row(body, 0.05)) / _TALLEST_SPARSE_ROWS
     fullest = 0.0
     for row in range(lowest, len(body)):
         fullest = max(fullest, body[row : row + 3].sum())
@@ -167,7 +167,8 @@ def _beyond_tail(
 
 
 @compiled
-def _quantile(counts: NDArray[np.float64], share: float) -> int:
+def quantile_row(counts: NDArray[np.float64], share: float) -> int:
+    """The row in which this share of the pulses is reached."""
     wanted, below = share * counts.sum(), 0.0
     for row in range(len(counts)):
         below += counts[row]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prpd_batch.pd.compiled import compiled
+from prpd_batch.pd.floor import quantile_row
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE
 
 _STRIPES, _MAX_SETS = 6, 4
@@ -47,13 +48,13 @@ def find_stripes(log_counts: NDArray[np.uint32]) -> tuple[NDArray[np.bool_], flo
         own_doubt = max(at_most_deg / _WIDEST_DEG, _unevenness(excess) / _UNEVEN)
         if not own_doubt < 1:
             break
-        doubt = max(doubt, own_doubt)
+        doubt, spans = max(doubt, own_doubt), _spans(excess)
         # So far that hardly one of its pulses falls outside by chance.
         sigmas = math.sqrt(2 * math.log(pulses))
         reach_deg = sigmas * max(width_deg, 1.0) + _COLUMN_DEG / 2
         for column in range(LOG_PHASE_BINS):
             if abs(_OFF_DEG[origin, column] - centre_deg) < reach_deg:
-                low, high = _rows_of(excess[_NEAREST[origin, column]])
+                low, high = spans[_NEAREST[origin, column]]
                 for row in range(low, high):
                     covered[row, column], counts[row, column] = True, background[row]
     return covered, doubt
@@ -140,12 +141,15 @@ def _unevenness(excess: NDArray[np.float64]) -> float:
 
 
 @compiled
-def _rows_of(excess: NDArray[np.float64]) -> tuple[int, int]:
-    """The rows that one stripe spans, by its quartiles, so that a source above it stays out."""
-    total, below, lower, upper = excess.sum(), 0.0, 0, 0
-    for row in range(LOG_ROWS):
-        lower = row if below <= total / 4 else lower
-        upper = row if below <= total * 3 / 4 else upper
-        below += excess[row]
-    spread = upper - lower
-    return max(lower - 3 * spread - 3, 0), min(upper + 2 * spread + 4, LOG_ROWS)
+def _spans(excess: NDArray[np.float64]) -> NDArray[np.int64]:
+    """(6, 2): each stripe's rows. All get the typical height, so a source cannot stretch one."""
+    quartiles, spans = np.zeros((3, _STRIPES)), np.zeros((_STRIPES, 2), np.int64)
+    for stripe in range(_STRIPES):
+        for quarter in range(3):
+            quartiles[quarter, stripe] = quantile_row(excess[stripe], (quarter + 1) / 4)
+    spread = (quartiles[2] - quartiles[0]).sum() - (quartiles[2] - quartiles[0]).max()
+    spread /= _STRIPES - 1
+    for stripe in range(_STRIPES):
+        spans[stripe, 0] = max(int(quartiles[1, stripe] - 3.5 * spread - 2), 0)
+        spans[stripe, 1] = min(int(quartiles[1, stripe] + 2.75 * spread + 4), LOG_ROWS)
+    return spans

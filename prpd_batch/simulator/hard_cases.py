@@ -210,6 +210,6 @@ def _is_visible(recording: Recording, case: HardCase) -> bool:
     seconds = recording.seconds[is_defect & (size > _VISIBLE_RATIO * top_c)]
     if case.labels.startswith("particle"):
         seconds = np.unique(np.floor(seconds * recording.frequency_hz))
-    return len(seconds) >= _VISIBLE_PULSES and (
+    return len(seconds) >= _VISIBLE_PULSES and bool(
         case.kind != "unsynchronised_untimed" or np.median(size[is_defect]) > _SMEARED_RATIO * top_c
     )

@@ -6,9 +6,12 @@ import numpy as np
 import pandas
 
 import prpd_batch
+from prpd_batch.pd.verdict import HEALTHY_STATUSES, REASONS
 from prpd_batch.simulator.exports import write_export, write_manifest
+from prpd_batch.simulator.hard_cases import DEFECTS, HEALTHY
 from prpd_batch.simulator.instrument import draw_instrument, record
 from prpd_batch.simulator.specimens import draw_specimen
+from tests.benchmarks.statuses import judged
 
 
 def test_no_fault_of_the_site_passes_for_a_plain_diagnosis(trained, archive, tmp_path):
@@ -40,3 +43,33 @@ def test_no_fault_of_the_site_passes_for_a_plain_diagnosis(trained, archive, tmp
         "oil": "unknown",
     }
     assert "floating_sf6" in found.labels["oil"]
+
+
+def test_no_hard_case_ends_healthy_and_noise_does_whatever_the_model(archive, store):
+    prpd_batch.simulate(archive, size=0.25, hard=True)
+    assert not prpd_batch.ingest(archive, store=store).rejected
+    prpd_batch.score(store=store)
+    prpd_batch.export("diagnoses", "out.csv", store=store)
+
+    scored = pandas.read_csv("out.csv")
+    for found in (judged(store), scored.assign(labels=scored.confirmed)):
+        healthy = found.status.isin(HEALTHY_STATUSES)
+        assert found.asset[healthy].value_counts().to_dict() == dict.fromkeys(HEALTHY, 4)
+        assert found.asset[~healthy].value_counts().to_dict() == dict.fromkeys(DEFECTS, 4)
+        assert set(found.reason) <= set(REASONS)
+
+
+def test_a_matrix_is_healthy_only_with_its_noise_in_the_lowest_cells(archive, store):
+    rng = np.random.default_rng(0)
+    archive.mkdir()
+    floor = np.r_[15, 6, 2, np.zeros(61)][:, None]
+    cloud = np.r_[np.full(40, 0.5), np.zeros(24)][:, None]
+    for name, mean in {"noise": floor, "particle": floor + cloud, "alone": cloud}.items():
+        np.savetxt(archive / f"{name}.csv", rng.poisson(mean, (64, 64)), "%d", ",")
+    prpd_batch.ingest(archive, store=store)
+
+    assert judged(store).set_index("path").status.to_dict() == {
+        "alone.csv": "unknown",
+        "noise.csv": "no_pd",
+        "particle.csv": "unknown",
+    }
