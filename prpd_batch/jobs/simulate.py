@@ -46,18 +46,18 @@ def simulate(
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise UsageError(f"{root} exists and is not an empty folder. Name a new one.")
 
-    entries = (plan_hard_cases if hard else plan_campaign)(seed, size)
+    planned = (plan_hard_cases if hard else plan_campaign)(seed, size)
     # First, so that not even an interrupted archive can pass for measured data.
-    write_manifest(root, [entry.manifest_row() for entry in entries])
+    write_manifest(root, [case.manifest_row() for case in planned])
     pulses = 0
-    with progress("Simulating", len(entries)) as advance:
-        for entry in entries:
-            recording = entry.record()
-            write_export(root / entry.path, recording)
+    with progress("Simulating", len(planned)) as advance:
+        for case in planned:
+            recording = case.record()
+            write_export(root / case.path, recording)
             pulses += len(recording.seconds)
             advance(1)
 
-    training = sum(entry.split == "train" for entry in entries)
-    mixtures = sum("+" in entry.labels for entry in entries)
-    single = len(entries) - training - mixtures
-    return Simulated(str(root), seed, len(entries), training, single, mixtures, pulses)
+    training = sum(case.split == "train" for case in planned)
+    mixtures = sum("+" in case.labels for case in planned)
+    single = len(planned) - training - mixtures
+    return Simulated(str(root), seed, len(planned), training, single, mixtures, pulses)

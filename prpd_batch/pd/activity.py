@@ -23,13 +23,14 @@ _LOCKED_APART, _DEPTH_APART = 7.5, 0.4
 _STRAYS = ((9, 1.1), (19, 1 / 60))
 _OWN_FLOOR_PULSES = 200  # a window with fewer takes the whole recording's floor
 _RARE_PULSES = 100  # that show a floor, if they are rare
-_SHELF_PULSES = 40
+_SHELF_PULSES = 40  # twice the strays
+# In a calibrated circuit any floor below the first is ordinary, and one above the second is not.
 _QUIET_C, _LOUD_C = 5e-12, 20e-12
 _SHORTEST_S = 0.2  # ten cycles
 _TRIGGER_ROWS = 12  # above the floor's edge
 
 
-class Context(NamedTuple):
+class ImageContext(NamedTuple):
     """What is known of a recording besides its images."""
 
     log_base: int
@@ -41,7 +42,7 @@ class Context(NamedTuple):
         return round(math.log2(magnitude) * ROWS_PER_OCTAVE) - self.log_base
 
 
-class Window(NamedTuple):
+class Explained(NamedTuple):
     """A (160, 64) image, and what explains its cells."""
 
     log_counts: NDArray[np.uint32]
@@ -79,7 +80,7 @@ def weigh_images(
     log_counts: Sequence[NDArray[np.uint32]],
     log_bases: Sequence[int],
     durations_s: Sequence[float],
-    context: Context,
+    context: ImageContext,
 ) -> Evidence[float, bool]:
     """Of one recording's windows, each alone and all together, on the axis of `context`."""
     shifts = (context.log_base - base for base in log_bases)
@@ -103,19 +104,19 @@ def weigh_images(
 
 def unexplained_pulses(log_counts: NDArray[np.uint32], duration_s: float) -> NDArray[np.float64]:
     """One window's (160, 64) image without its floor, carriers and converter."""
-    [window], _ = explain([log_counts], [duration_s], Context(0))
+    [window], _ = explain([log_counts], [duration_s], ImageContext(0))
     counts = np.where(window.covered, 0.0, log_counts)
+    if window.floor.doubt >= 1:
+        return counts
     # Noise is level, so in its rows a source is what rises above the quieter phases.
     sectors = np.sort(log_counts.reshape(LOG_ROWS, 8, -1).mean(axis=2), axis=1)
     level = np.where(window.floor.left_over, 0, sectors[:, 1:3].mean(axis=1))[:, None]
-    if window.floor.doubt >= 1:
-        return counts
     return np.where(counts > 1.1 * level + 4 * np.sqrt(level), counts - level, 0)
 
 
 def explain(
-    images: Sequence[NDArray[np.uint32]], durations_s: Sequence[float], context: Context
-) -> tuple[list[Window], Floor]:
+    images: Sequence[NDArray[np.uint32]], durations_s: Sequence[float], context: ImageContext
+) -> tuple[list[Explained], Floor]:
     """Windows whose rows are the same magnitudes, and the floor of all together."""
     durations_s = [duration_s if duration_s > 0 else WINDOW_S for duration_s in durations_s]
     stripes = [find_stripes(image) for image in images]
@@ -133,11 +134,11 @@ def explain(
         # Some instruments pick up their own trigger. A source is wider than this one column.
         covered[: floor.edge + _TRIGGER_ROWS, 0] = True
         image, duration_s, weight = images[number], durations_s[number], weights[number]
-        windows.append(Window(image, duration_s, covered, weight, floor, converter, doubt))
+        windows.append(Explained(image, duration_s, covered, weight, floor, converter, doubt))
     return windows, whole
 
 
-def trials_by_pulse(window: Window) -> Trials:
+def trials_by_pulse(window: Explained) -> Trials:
     counts, covered, floor = window.log_counts, window.covered, window.floor
     return Trials(
         sums_by_pulse(counts, covered),
@@ -158,11 +159,11 @@ def strengths(windows: Sequence[Trials]) -> tuple[float, float]:
 
     found = [of(trials, len(windows)) for trials in windows]
     if len(windows) > 1:
-        found.append(of(Trials(*map(sum, zip(*windows, strict=True))), 1))  # type: ignore[arg-type]
+        found.append(of(Trials._make(map(sum, zip(*windows, strict=True))), 1))
     return max(pair[0] for pair in found), max(pair[1] for pair in found)
 
 
-def _floor(per_row: NDArray[np.float64], duration_s: float, context: Context) -> Floor:
+def _floor(per_row: NDArray[np.float64], duration_s: float, context: ImageContext) -> Floor:
     if per_row[1:].sum() < FLOOR_PULSES:
         nowhere = np.zeros(LOG_ROWS, np.bool_)
         return Floor(0, ~nowhere, nowhere, nowhere, 0, False, 0.0)

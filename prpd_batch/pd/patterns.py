@@ -12,7 +12,14 @@ import xxhash
 from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
-from prpd_batch.pd.activity import FAINT, Context, Window, explain, strengths, trials_by_pulse
+from prpd_batch.pd.activity import (
+    FAINT,
+    Explained,
+    ImageContext,
+    explain,
+    strengths,
+    trials_by_pulse,
+)
 from prpd_batch.pd.binning import (
     MAX_MAGNITUDE,
     PHASE_TOLERANCE,
@@ -80,9 +87,9 @@ class _Overview(NamedTuple):
         log_counts, log_base = log_image(levels)
         return cls(log_counts, log_base, noise_rows(log_counts, duration_s))
 
-    def explained(self, pulses: Pulses, duration_s: float) -> tuple[Context, Window]:
+    def explained(self, pulses: Pulses, duration_s: float) -> tuple[ImageContext, Explained]:
         (unit, factor), timed = UNITS[pulses.unit], not math.isnan(pulses.start_s)
-        context = Context(self.log_base, unit, timed, pulses.full_scale * factor)
+        context = ImageContext(self.log_base, unit, timed, pulses.full_scale * factor)
         return context, explain([self.log_counts], [duration_s], context)[0][0]
 
     def magnitude(self, row: int) -> float:
@@ -291,7 +298,7 @@ def _check(position: int, record: np.void, phase: float, span_s: tuple[float, fl
     raise RejectedError(reason, f"pulse {position:,} {problem}. Export it again.")
 
 
-def _noise_floor(overview: _Overview, whole: Window) -> float:
+def _noise_floor(overview: _Overview, whole: Explained) -> float:
     """The top of the bands of noise, but for those that stand clear of the lowest."""
     noisy = np.flatnonzero(overview.noise & ~np.logical_or.accumulate(whole.floor.left_over))
     return overview.magnitude(int(noisy[-1]) + 1) if len(noisy) else 0.0

@@ -18,6 +18,7 @@ _SPACING_DEG, _COLUMN_DEG = 360 // _STRIPES, 360 / LOG_PHASE_BINS
 # From a stripe's centre. Its flanks give the background, and end short of a twelfth's neighbour.
 _CORE_DEG, _BODY_DEG, _FLANK_DEG = 5.7, 11.3, 19.0
 _WIDEST_DEG = 3.7  # standard deviation
+_FARTHEST_DEG = 12.5  # that a stripe covers, so that a source can still show between twelve
 _BAND_ROWS = 2 * ROWS_PER_OCTAVE  # all six must show within a factor of four
 _SIGMAS, _LEAST_PULSES = 3.0, 15
 _UNEVEN = 0.3  # by how much the fullest stripe may exceed the typical one
@@ -51,7 +52,7 @@ def find_stripes(log_counts: NDArray[np.uint32]) -> tuple[NDArray[np.bool_], flo
         doubt, spans = max(doubt, own_doubt), _spans(excess)
         # So far that hardly one of its pulses falls outside by chance.
         sigmas = math.sqrt(2 * math.log(pulses))
-        reach_deg = sigmas * max(width_deg, 1.0) + _COLUMN_DEG / 2
+        reach_deg = min(sigmas * max(width_deg, 1.0) + _COLUMN_DEG / 2, _FARTHEST_DEG)
         for column in range(LOG_PHASE_BINS):
             if abs(_OFF_DEG[origin, column] - centre_deg) < reach_deg:
                 low, high = spans[_NEAREST[origin, column]]

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from prpd_batch.pd.activity import (
     FAINT,
-    Context,
+    Explained,
+    ImageContext,
     Trials,
-    Window,
     explain,
     strengths,
     trials_by_pulse,
@@ -32,9 +32,10 @@ _BURST_SHARE = 0.2  # of the cycles, at most
 
 _SMEARED = 0.25  # resultant length under which pulses favour no part of the cycle
 _IN_STEP = 0.2  # and from which their times follow a supply, if it is twice that of their phases
-_MIN_PULSES, _MIN_SLOTS, _SLOT_SAMPLES = 30, 25, 12  # a slot is a little over a cycle
+_MIN_PULSES, _MIN_SLOTS, _SLOT_SAMPLES = 30, 20, 16  # a slot is under two cycles
 _SEGMENT_S, _SEGMENTS, _SAMPLE_HZ = 4, 15, 512  # short enough for the mains to hold its frequency
-_FREQUENCY_HZ = np.fft.rfftfreq(2 * _SEGMENT_S * _SAMPLE_HZ, 1 / _SAMPLE_HZ)
+_SEGMENT_SAMPLES = _SEGMENT_S * _SAMPLE_HZ
+_FREQUENCY_HZ = np.fft.rfftfreq(2 * _SEGMENT_SAMPLES, 1 / _SAMPLE_HZ)
 # 50 and 60 Hz, and their doubles for sources that fire in both half cycles.
 _NEAR_MAINS = (abs(_FREQUENCY_HZ - 55) <= 10) | (abs(_FREQUENCY_HZ - 110) <= 20)
 _HARMONICS = np.exp(2j * np.pi * np.outer([1, 2], np.arange(LOG_PHASE_BINS)) / LOG_PHASE_BINS)
@@ -47,7 +48,7 @@ class TimedPulses(NamedTuple):
     columns: NDArray[np.int64]
     seconds: NDArray[np.float64]
 
-    def take(self, which: NDArray[np.bool_] | NDArray[np.intp] | slice) -> "TimedPulses":
+    def take(self, which: NDArray[np.intp] | slice) -> "TimedPulses":
         return TimedPulses(self.rows[which], self.columns[which], self.seconds[which])
 
 
@@ -61,8 +62,8 @@ class Timing(NamedTuple):
 
 
 def read_timing(
-    whole: Window,
-    context: Context,
+    whole: Explained,
+    context: ImageContext,
     first: Callable[[int], TimedPulses],
     spans_s: Sequence[tuple[float, float]],
     frequency_hz: float,
@@ -83,7 +84,7 @@ def read_timing(
 
 
 def _is_plain(
-    whole: Window, first: Callable[[int], TimedPulses], pulses: int, frequency_hz: float
+    whole: Explained, first: Callable[[int], TimedPulses], pulses: int, frequency_hz: float
 ) -> bool:
     """Most sources show in their first pulses, which saves reading the rest again."""
     count = _FIRST_LOOK_PULSES
@@ -94,7 +95,7 @@ def _is_plain(
     return False
 
 
-def _supply(whole: Window, first: Callable[[int], TimedPulses], *, floor_too: bool) -> Timing:
+def _supply(whole: Explained, first: Callable[[int], TimedPulses], *, floor_too: bool) -> Timing:
     """Look for a supply's frequency in each population above the floor, and then in the floor."""
     counts, floor = whole.log_counts * ~whole.covered, whole.floor
     body = np.arange(LOG_ROWS) < floor.edge
@@ -108,8 +109,7 @@ def _supply(whole: Window, first: Callable[[int], TimedPulses], *, floor_too: bo
         if per_phase.sum() < _MIN_PULSES or _resultant(per_phase) >= _SMEARED:
             continue
         sample = sample or first(_SUPPLY_PULSES)
-        band = sample.take(rows[sample.rows] & ~whole.covered[sample.rows, sample.columns])
-        lock, frequency_hz = _lock(band)
+        lock, frequency_hz = _lock(sample, rows[:, None] & ~whole.covered)
         strongest = max(strongest, lock)
         if lock >= _IN_STEP:
             fault = f"the pulses keep step with {frequency_hz:.1f} Hz, but their phases do not"
@@ -117,33 +117,50 @@ def _supply(whole: Window, first: Callable[[int], TimedPulses], *, floor_too: bo
     return Timing(supply_lock=strongest)
 
 
-def _lock(pulses: TimedPulses) -> tuple[float, float]:
+def _lock(pulses: TimedPulses, cells: NDArray[np.bool_]) -> tuple[float, float]:
     """The resultant length at the frequency that the times follow best and the phases do not."""
-    if len(pulses.seconds) < _MIN_PULSES:
-        return 0.0, math.nan
-    length = _SEGMENT_S * _SAMPLE_HZ
-    sample = ((pulses.seconds - pulses.seconds.min()) * _SAMPLE_HZ).astype(np.int64)
-    early = sample < length * _SEGMENTS
-    sample = sample[early]
-    # A few bursts beat at some frequency by chance, so none may outweigh an ordinary cycle.
-    per_slot = np.bincount(sample // _SLOT_SAMPLES)
+    trains, per_phase = _trains(*pulses, cells)
+    slots = trains[:, :_SEGMENT_SAMPLES].reshape(len(trains), -1, _SLOT_SAMPLES)
+    per_slot = slots.sum(axis=2, keepdims=True)
     if np.count_nonzero(per_slot) < _MIN_SLOTS:
         return 0.0, math.nan
-    weight = np.minimum(
-        2 * np.median(per_slot[per_slot > 0]) / per_slot[sample // _SLOT_SAMPLES], 1
-    )
-    trains = np.bincount(sample, weight, (sample.max() // length + 1) * length).reshape(-1, length)
-    power = (abs(np.fft.rfft(trains.astype(np.float32), 2 * length)[:, _NEAR_MAINS]) ** 2).sum(
-        axis=0
-    )
+    # A few bursts beat at some frequency by chance, so none may outweigh an ordinary cycle.
+    most = 2 * np.median(per_slot[per_slot > 0])
+    slots *= most / np.maximum(per_slot, most)
+    power = (abs(np.fft.rfft(trains)[:, _NEAR_MAINS]) ** 2).sum(axis=0)
     # Bursts raise the power at every frequency alike, so only the excess over the median counts.
     background, per_segment = np.median(power), trains.sum(axis=1)
     lock = math.sqrt((power.max() - background) / (per_segment**2).sum())
     independent = per_segment.sum() ** 2 / (per_segment**2).sum()
-    in_phase = _resultant(np.bincount(pulses.columns[early], minlength=LOG_PHASE_BINS))
-    if power.max() < (3 + 17 / independent) * background or lock < 2 * in_phase:
+    if power.max() < (3 + 17 / independent) * background or lock < 2 * _resultant(per_phase):
         return 0.0, math.nan
     return lock, _FREQUENCY_HZ[_NEAR_MAINS][power.argmax()]
+
+
+@compiled
+def _trains(
+    rows: NDArray[np.int64],
+    columns: NDArray[np.int64],
+    seconds: NDArray[np.float64],
+    cells: NDArray[np.bool_],
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """The first minute of the pulses in `cells`: by segment and padded sample, and by phase."""
+    trains, per_phase = (
+        np.zeros((_SEGMENTS, 2 * _SEGMENT_SAMPLES)),
+        np.zeros(LOG_PHASE_BINS, np.int64),
+    )
+    start_s, last = np.inf, 0
+    for i in range(len(rows)):
+        if cells[rows[i], columns[i]]:
+            start_s = min(start_s, seconds[i])
+    for i in range(len(rows)):
+        if cells[rows[i], columns[i]]:
+            segment, sample = divmod(int((seconds[i] - start_s) * _SAMPLE_HZ), _SEGMENT_SAMPLES)
+            if segment < _SEGMENTS:
+                trains[segment, sample] += 1
+                per_phase[columns[i]] += 1
+                last = max(last, segment)
+    return trains[: last + 1], per_phase
 
 
 def _resultant(per_phase: NDArray[np.integer]) -> float:
@@ -153,12 +170,13 @@ def _resultant(per_phase: NDArray[np.integer]) -> float:
 
 def _activity_by_cycle(
     pulses: TimedPulses,
-    context: Context,
+    context: ImageContext,
     spans_s: Sequence[tuple[float, float]],
     frequency_hz: float,
 ) -> float:
     """The evidence of the images again, but with a burst counted once."""
-    pulses = pulses.take(np.argsort(pulses.seconds, kind="stable"))
+    if (np.diff(pulses.seconds) < 0).any():
+        pulses = pulses.take(np.argsort(pulses.seconds))
     starts_s, durations_s = zip(*spans_s, strict=True)
     ends = [*pulses.seconds.searchsorted(starts_s[1:]), len(pulses.seconds)]
     parts = [pulses.take(slice(*span)) for span in zip([0, *ends], ends, strict=False)]
@@ -173,7 +191,7 @@ def _image(pulses: TimedPulses) -> NDArray[np.uint32]:
     return counts.astype(np.uint32).reshape(LOG_ROWS, LOG_PHASE_BINS)
 
 
-def _trials_by_cycle(window: Window, pulses: TimedPulses, frequency_hz: float) -> Trials:
+def _trials_by_cycle(window: Explained, pulses: TimedPulses, frequency_hz: float) -> Trials:
     rows, columns, seconds = pulses
     cycles = (seconds * frequency_hz).astype(np.int64)
     apart = window.floor.apart[rows]

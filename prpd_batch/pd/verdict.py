@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.activity import FAINT, Context, Evidence, weigh_images
+from prpd_batch.pd.activity import FAINT, Evidence, ImageContext, weigh_images
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.labels import join_labels
 from prpd_batch.pd.prediction import Prediction
@@ -188,7 +188,9 @@ def _weigh(
             [inputs.log_counts[row] for row in rows],
             inputs.log_base[rows].tolist(),
             inputs.duration_s[rows].tolist(),
-            Context(int(inputs.log_base[rows].max()), unit, not np.isnan(supply_lock), full_scale),
+            ImageContext(
+                int(inputs.log_base[rows].max()), unit, not np.isnan(supply_lock), full_scale
+            ),
         )
         for rows, supply_lock, full_scale, unit in zip(
             np.split(windows.first_pattern, windows.first_of_recording[1:]),

@@ -82,7 +82,7 @@ class PlannedRecording:
 def plan_campaign(seed: int, size: float) -> list[PlannedRecording]:
     """Single sources to train on, and unseen specimens, alone and mixed, to test on."""
     rng = np.random.default_rng(seed)
-    entries: list[PlannedRecording] = []
+    planned: list[PlannedRecording] = []
     for labels, split, group, recordings in _groups(size):
         sources = sorted(sources_in(labels))
         specimens = tuple(draw_specimen(source, rng) for source in sources)
@@ -91,13 +91,13 @@ def plan_campaign(seed: int, size: float) -> list[PlannedRecording]:
         day, older = int(rng.integers(180)), rng.random() < 0.2
         for _ in range(recordings):
             # The running number keeps every path distinct.
-            time = _FIRST_DAY + timedelta(days=day, seconds=len(entries))
+            time = _FIRST_DAY + timedelta(days=day, seconds=len(planned))
             path = export_path(asset, time, older=older)
             own_seed = int(rng.integers(2**63))
-            entries.append(
+            planned.append(
                 PlannedRecording(path, asset, medium, labels, group, split, specimens, own_seed)
             )
-    return entries
+    return planned
 
 
 def _groups(size: float) -> Iterator[tuple[str, str, str, int]]:

@@ -156,7 +156,7 @@ def _surroundings(kind: str, rng: Generator) -> tuple[Instrument, Specimen]:
         lambda rng, n: threshold_c * rng.lognormal(0.1, 0.15 + 0.3 * width, n),
         lambda rng, n: threshold_c * (1 + rng.pareto(4 + 4 * width, n)),
     ]
-    noise: list[Mechanism] = [_Noise(lambda *_: np.empty(0), shapes[0])]
+    noise: list[Mechanism] = [_Noise(lambda *_: np.empty(0), shapes[0])]  # a specimen needs one
     # The instrument's own floor has Rayleigh's shape, and its carrier is as dense as that.
     if kind != "carrier" and (shape := rng.integers(len(shapes) + 1)) < len(shapes):
         instrument = replace(instrument, noise_per_cycle=0)
