@@ -2,6 +2,7 @@ from .errors import PrpdError as PrpdError
 from .jobs.alarms import update_alarms as update_alarms
 from .jobs.browse import open_store as open_store
 from .jobs.demo import demo as demo
+from .jobs.diagnose import diagnose as diagnose
 from .jobs.export import export as export
 from .jobs.families import families as families
 from .jobs.ingest import ingest as ingest

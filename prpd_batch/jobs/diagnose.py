@@ -95,7 +95,7 @@ def diagnose(
     """
     paths = [os.fspath(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
     _check_options(paths, phase_reference, plot)
-    choice = choose_model(model and os.fspath(model), store_location(store), setup)
+    choice = choose_model(os.fspath(model) if model else None, store_location(store), setup)
     found, shown, rejected = {}, {}, []
     for path in paths:
         try:

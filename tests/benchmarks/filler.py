@@ -13,10 +13,10 @@ PER_ASSET = 200
 
 
 def adopt_model(source, store, suffix=""):
-    """Copy another store's current model, and let it diagnose anything."""
+    """Copy another store's current model. Its types are suggestions here, at the same cost."""
     origin = Store(source).read()
     model_id = models.current_model(origin)
-    card = models.read_card(origin, model_id) | {"simulated": False}
+    card = models.read_card(origin, model_id)
     weights, split = models.read_weights(origin, model_id), models.read_split(origin, model_id)
 
     def change(snapshot):

@@ -12,14 +12,13 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from prpd_batch.learn.predict import load_model, load_predictor
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from prpd_batch.learn.fit import WorkerContext, fit, recipe_for
 from prpd_batch.learn.fitting import Fitting
 from prpd_batch.learn.hardware import best_device, device_name, has_bf16, repeatable
-from prpd_batch.learn.kinds import model_type
+from prpd_batch.learn.kinds import build_model
 from prpd_batch.learn.plan import Plan
 from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.store.patterns import pattern_rows, read_inputs
@@ -53,6 +52,10 @@ class Eager(nn.Module):
     def forward(self, images):
         features = self.stage(images[:, None].float())
         return torch.cat([head(features) for head in self.heads], dim=1)
+
+
+def loaded(plan, weights):
+    return build_model(plan.kind, plan.classes).load(weights)
 
 
 def as_eager(network):
@@ -102,7 +105,7 @@ def eager_steps(eager, optimiser, network, pool, recipe, epoch):
 def eager_fit(plan, data, device):
     torch.manual_seed(plan.seed)
     recipe, examples = recipe_for(plan, len(data.training)), data.training.sample(10**4)
-    for network in model_type(plan.kind)(plan.classes).networks():
+    for network in build_model(plan.kind, plan.classes).networks():
         pool, check = pool_of(network, examples, device), pool_of(network, data.validation, device)
         eager = Eager(len(network.columns)).to(device)
         optimiser, losses = torch.optim.Adam(eager.parameters()), []
@@ -137,7 +140,7 @@ def show(job, ours, theirs, note=""):
 
 def compare_training(plan, data, device):
     """The networks of a baseline are alike, so one is timed and the rate divided."""
-    networks = model_type(plan.kind)(plan.classes).networks()
+    networks = build_model(plan.kind, plan.classes).networks()
     network = networks[0].to(device)
     steps = 5 if device.type == "cpu" else 100
     recipe = replace(recipe_for(plan, len(data.training)), steps_per_epoch=steps)
@@ -159,10 +162,9 @@ def compare_training(plan, data, device):
 
 def compare_scoring(plan, data, inputs, device):
     brief = replace(plan, effort=0.1) if device.type == "cpu" else plan
-    weights = fit(brief, data, seat=WorkerContext(device)).weights
-    card = {"kind": plan.kind, "classes": plan.classes}
-    predict = load_predictor(card, weights, device)
-    eager = [as_eager(network).to(device) for network in load_model(card, weights).networks()]
+    weights = fit(brief, data, context=WorkerContext(device)).weights
+    predict = loaded(plan, weights).to(device).predictor(device)
+    eager = [as_eager(network).to(device) for network in loaded(plan, weights).networks()]
     count = 16_384 if device.type == "cuda" else 1024 // len(eager) // 128 * 128 or 128
     timed = inputs.take(np.random.default_rng(0).integers(len(inputs), size=count))
     seconds = best_seconds(
@@ -173,7 +175,7 @@ def compare_scoring(plan, data, inputs, device):
     gap = np.abs(found - eager_probability(eager, checked.binary, device)).max()
     note = f"probabilities within {gap:.1e}"
     if device.type == "cuda":
-        on_cpu = load_predictor(card, weights, torch.device("cpu"))(checked).probability
+        on_cpu = loaded(plan, weights).predictor(torch.device("cpu"))(checked).probability
         note += f", and within {np.abs(found - on_cpu).max():.1e} of the CPU's"
     show(f"score {plan.kind}", *(count / seconds), note)
 
@@ -184,11 +186,11 @@ def compare_accuracy(plan, data, inputs, labels, device, seeds):
     inputs, truth = inputs.take(single), labels[single, None] == np.array(plan.classes)
     for seed in range(seeds):
         plan, times = replace(plan, seed=seed), [time.perf_counter()]
-        weights = fit(plan, data, seat=WorkerContext(device)).weights
+        weights = fit(plan, data, context=WorkerContext(device)).weights
         times.append(time.perf_counter())
         eager = list(eager_fit(plan, data, device))
         ours_s, theirs_s = np.diff([*times, time.perf_counter()])
-        predict = load_predictor({"kind": plan.kind, "classes": plan.classes}, weights, device)
+        predict = loaded(plan, weights).to(device).predictor(device)
         named = predict(inputs).named, eager_probability(eager, inputs.binary, device) > 0.5
         ours, theirs = ((answer == truth).all(axis=1).mean() for answer in named)
         print(

@@ -104,9 +104,12 @@ class Cluster:
         self.host = network.start([sys.executable, "-c", _NODES], env=self.env, **pipes)
 
     def add_node(self, cpus, gpus=0, **env):
-        """Returns the cluster's address."""
         print(json.dumps([cpus, gpus, env]), file=self.host.stdin, flush=True)
-        return next(line for line in self.host.stdout if line.startswith("up ")).split()[1]
+        self.address = next(line for line in self.host.stdout if line.startswith("up ")).split()[1]
+
+    def train(self, store, *arguments, address=None, prelude="", **env):
+        arguments = (*arguments, "--address", address or self.address)
+        return self.network.train(store, *arguments, prelude=prelude, env=self.env | env)
 
     def stop(self):
         for process in [self.host, *self.host.children(recursive=True)]:

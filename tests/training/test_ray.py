@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +14,22 @@ from tests.training.network import Cluster, alive, named, private_network
 
 BRIEF = ("--model", "superposed", "--effort", "0.008", "--workers", "2")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+SILENT = """
+import socket
+server = socket.create_server(("127.0.0.1", 0))
+print(server.getsockname()[1], flush=True)
+input()
+"""
+# A pool smaller than the training set, so that workers read the store.
+STREAM = """
+from prpd_batch.model.training_set import Data, TrainingSet
+TrainingSet.read = lambda chosen: Data.read(chosen.training, chosen.validation, pool_patterns=6)
+"""
+UNMOUNT = """
+import os
+fit_on_ray = training.fit_on_ray
+training.fit_on_ray = lambda *arguments: (os.rename("lost", "gone"), fit_on_ray(*arguments))
+"""
 
 
 @pytest.fixture
@@ -20,13 +38,21 @@ def network():
         yield network
 
 
-@pytest.fixture
-def cluster(network):
+@pytest.fixture(scope="module")
+def cluster():
+    """Two nodes of one core. Starting them takes longer than most tests do, so it is shared."""
     # Not tmp_path, which is too long for Ray's sockets.
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
+    with (
+        private_network() as network,
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home,
+    ):
         cluster = Cluster(network, Path(home))
-        yield cluster
-        cluster.stop()
+        try:
+            cluster.add_node(cpus=1)
+            cluster.add_node(cpus=1)
+            yield cluster
+        finally:
+            cluster.stop()
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +61,7 @@ def embedded(tmp_path_factory):
     store = labelled_store(tmp_path_factory.mktemp("embedded"))
     with private_network() as network:
         job = network.train(store, *BRIEF, cwd=store.parent, env=os.environ | NO_GPU)
-        wait_until(lambda: list(store.glob("checkpoints/*")) or job.poll() is not None, 300)
+        wait_until(lambda: list(store.glob("checkpoints/*/state")) or job.poll() is not None, 300)
         assert job.poll() is None, job.stderr.read()
         family, listening = job.children(recursive=True), network.pid and network.listening()
         named(job, "ray::RayTrainWo")[-1].kill()
@@ -83,41 +109,58 @@ def test_a_stopped_job_leaves_no_process_and_no_scratch(network, tmp_path, stop)
     assert not Path(scratch).exists()
 
 
-def refusal(network, store, *arguments, **options):
-    job = network.train(store, *arguments, **options)
+def refusal(job):
     log = job.communicate(timeout=120)[1]
     assert job.returncode in (1, 2)
     assert "Traceback" not in log
     return log
 
 
-def test_an_unreachable_cluster_is_named(cluster, tmp_path):
-    store, head = labelled_store(tmp_path), "127.0.0.1:6379"  # the namespace has no node yet
-    log = refusal(cluster.network, store, "--address", head, env=cluster.env)
-
-    assert f"Cannot join the Ray cluster at {head}" in log
-
-
-def test_a_cluster_gives_the_embedded_result_and_refuses_what_would_hang(
-    embedded, cluster, tmp_path
-):
-    network, store = cluster.network, labelled_store(tmp_path)
-    head = cluster.add_node(cpus=1)
-    cluster.add_node(cpus=1)
-    nodes = named(cluster.host, "raylet")
-    job = network.train(store, *BRIEF, "--address", head, env=cluster.env)
+def test_a_cluster_gives_the_embedded_result(embedded, cluster, tmp_path):
+    store, nodes = labelled_store(tmp_path), named(cluster.host, "raylet")
+    job = cluster.train(store, *BRIEF)
     wait_until(lambda: all(named(node, "ray::RayTrainWo") for node in nodes) or job.poll())
     log = job.communicate(timeout=300)[1]
+
     assert job.returncode == 0, log
     # Equal to the last bit where both runs give a worker one thread.
     assert_same_models(store, embedded.store, tolerance=0 if os.cpu_count() < 4 else 0.1)
+    assert cluster.network.attempts_to_leave() == 0
 
-    again = (*BRIEF, "--seed", "1", "--address", head)
+
+def test_what_would_hang_is_refused_and_a_worker_streams_from_the_store(cluster, tmp_path):
+    """Side by side, since some of these only wait."""
+    store, lost = labelled_store(tmp_path / "kept"), labelled_store(tmp_path / "lost")
+    one = ("--model", "superposed", "--effort", "0.0002", "--workers", "1")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with cluster.network.start([sys.executable, "-c", SILENT], **pipes) as server:
+        silent = f"127.0.0.1:{int(server.stdout.readline())}"
+        refused = [
+            (cluster.train(store, address=silent), f"Cannot join the Ray cluster at {silent}"),
+            (cluster.train(store, address="127.0.0.1:1"), "Cannot join the Ray cluster at"),
+            (cluster.train(store, RAY_AUTH_TOKEN="b" * 64), "any token"),
+            (cluster.train(store, RAY_AUTH_MODE="disabled"), "any token"),
+            (cluster.train(store, "--workers", "1000"), "1000 workers"),
+        ]
+        for job, message in refused[1:]:
+            assert message in refusal(job)
+        unmounted = cluster.train(lost, *one, prelude=STREAM + UNMOUNT)
+        streaming = cluster.train(store, *one, prelude=STREAM)
+        assert "cannot read the training data" in refusal(unmounted)
+        log = streaming.communicate(timeout=300)[1]
+        assert refused[0][1] in refusal(refused[0][0])
+
+    assert streaming.returncode == 0, log
+    assert len(cards(store)) == 1
+
+
+def test_too_few_gpus_or_a_node_of_another_version_is_refused(cluster, tmp_path):
+    """The last test, since it spoils the cluster."""
+    store = labelled_store(tmp_path)
     cluster.add_node(cpus=0, gpus=1)
-    assert "need a GPU each, but Ray has 1" in refusal(network, store, *again, env=cluster.env)
+    assert "need a GPU each, but Ray has 1" in refusal(cluster.train(store, *BRIEF))
 
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / "prpd_batch.py").write_text('__version__ = "0.0.1"')
     cluster.add_node(cpus=1, PYTHONPATH=str(tmp_path / "old"))
-    assert "has prpd-batch 0.0.1" in refusal(network, store, *again, env=cluster.env)
-    assert network.attempts_to_leave() == 0
+    assert "has prpd-batch 0.0.1" in refusal(cluster.train(store, *BRIEF))
