@@ -21,7 +21,7 @@ class Examples:
 
     inputs: Inputs
     label: NDArray[np.int64]  # (n,): a position in the model's classes
-    group: NDArray[np.int64]  # (n,): equal for patterns that a split keeps together
+    group: NDArray[np.int64]  # (n,): equal for patterns that are not independent examples
 
     def __len__(self) -> int:
         return len(self.label)

@@ -21,6 +21,7 @@ class SuperposedDesign(Struct, frozen=True, forbid_unknown_fields=True, tag="sup
 
     channels: tuple[_Width, _Width, _Width] = (32, 48, 96)  # at 1/2, 1/4 and 1/8 of the size
     reads_magnitude: bool = True  # else it sees only heights above a pattern's lowest pulse
+    any_origin_share: Annotated[float, Meta(ge=0, le=1)] = 0.0  # of samples, turned at random
     most_sources: Annotated[int, Meta(ge=1, le=8)] = 4  # in a set
     most_sets: Annotated[int, Meta(ge=32, le=100_000)] = 20_000  # of any one size
     remembered: _Width = 256  # embeddings of each class
@@ -52,8 +53,10 @@ _HOMES = {
 KINDS = tuple(_HOMES)  # best first
 
 
-def default_design(kind: str) -> Design:
-    return PaperDesign() if kind in ("joint", "baseline") else SuperposedDesign()
+def default_design(kind: str, any_origin_share: float = 0.0) -> Design:
+    if kind in ("joint", "baseline"):
+        return PaperDesign()
+    return SuperposedDesign(any_origin_share=any_origin_share)
 
 
 def model_type(kind: str) -> "type[Model]":

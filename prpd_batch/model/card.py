@@ -49,10 +49,6 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     def separates(self) -> bool:
         return isinstance(self.design, SuperposedDesign)
 
-    @property
-    def title(self) -> str:
-        return f"{self.id} (fitted on simulated data)" if self.simulated else self.id
-
     def attrs(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
 

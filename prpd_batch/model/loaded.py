@@ -16,7 +16,12 @@ from prpd_batch.model.setups import without_type
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.labels import sources_in
 from prpd_batch.pd.prediction import Prediction
-from prpd_batch.pd.shares import SourceQuantities, source_quantities, without_traces
+from prpd_batch.pd.shares import (
+    SourceQuantities,
+    source_quantities,
+    without_converter,
+    without_traces,
+)
 from prpd_batch.pd.verdict import RECORDING_COLUMNS, Verdicts, combine, window_starts
 from prpd_batch.store.models import read_weights
 from prpd_batch.store.patterns import require_same_preprocessing
@@ -73,25 +78,32 @@ class LoadedModel:
     def separate(self, inputs: Inputs, about: pandas.DataFrame) -> Iterator[Separated]:
         """Divide each recording's pulses among its `labels`, given its `phase_reference`."""
         model, classes = cast("Superposed", self._model), np.array(self.card.sources)
-        first = window_starts(inputs)
+        windows = inputs.take(window_starts(inputs))
+        # Few models have met a converter, so its pulses go to the background unasked.
+        counts = np.array(list(map(without_converter, windows.log_counts)))
+        cleared = replace(windows, log_counts=counts)
         named = np.array([[c in sources_in(text) for c in classes] for text in about["labels"]])
-        owner = about.index.get_indexer(pandas.Index(inputs.recording[first]))
+        owner = about.index.get_indexer(pandas.Index(windows.recording))
         marked = (about["phase_reference"] == "unknown").to_numpy()[owner]
         shares: dict[int, NDArray[np.float32]] = {}
         for flag in set(marked.tolist()):
-            some = marked == flag
-            found = model.shares(inputs, first[some], named[owner[some]], flag)
-            shares |= dict(zip(first[some], found, strict=True))
+            some = np.flatnonzero(marked == flag)
+            shares |= zip(some, model.shares(cleared, some, named[owner[some]], flag), strict=True)
         for number, recording in enumerate(about.index):
-            patterns = first[owner == number]
-            own = {p: without_traces(shares[p], model.design.least_share) for p in patterns}
-            per_row = np.stack([(own[p] * inputs.log_counts[p]).sum(axis=2) for p in own], axis=1)
-            base, duration_s = inputs.log_base[patterns], inputs.duration_s[patterns].sum()
+            at = np.flatnonzero(owner == number)
+            own = np.array(
+                [without_traces(shares[w], model.design.least_share) for w in at.tolist()]
+            )
+            per_row = np.einsum("wsrc,wrc->swr", own[:, :-1], counts[at])
+            whole = windows.log_counts[at, None]
+            own[:, :-1] *= np.where(whole, counts[at, None] / np.maximum(whole, 1), 1)
+            own[:, -1] = (1 - own[:, :-1].sum(axis=1)).clip(0)
+            base, duration_s = windows.log_base[at], windows.duration_s[at].sum()
             sources = [
-                source_quantities(str(name), pulses, base, float(duration_s))
-                for name, pulses in zip(classes[named[number]], per_row[:-1], strict=True)
+                source_quantities(str(name), pulses, base, duration_s)
+                for name, pulses in zip(classes[named[number]], per_row, strict=True)
             ]
-            yield Separated(int(recording), sources, list(own.values()))
+            yield Separated(int(recording), sources, list(own))
 
     def embed(self, inputs: Inputs, any_origin: NDArray[np.bool_]) -> NDArray[np.float32]:
         if any_origin.any():

@@ -62,7 +62,7 @@ def resolve_or_start(store: Store, name: str | None) -> str:
 def embed_recordings(
     snapshot: Snapshot, recordings: ArrayLike
 ) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
-    """Batches of these rows, in their order, with the starter's (n, 96) embedding of each.
+    """Batches of these rows, in their order, with the starter's (n, 192) embedding of each.
 
     It is the mean over up to four windows, and zero without pulses. Standardise its columns
     before measuring distances.

@@ -40,7 +40,9 @@ def fit_models(
     address: str | None,
 ) -> tuple[dict[str, str], list[str]]:
     """The id of each kind's model, and those of them that the store already had."""
-    plans = [Plan(kind, chosen.split.classes, seed, effort, CHECKPOINT_EVERY_S) for kind in kinds]
+    designs = {kind: default_design(kind, chosen.any_origin_share) for kind in kinds}
+    classes = chosen.split.classes
+    plans = [Plan(kind, classes, seed, effort, CHECKPOINT_EVERY_S, designs[kind]) for kind in kinds]
     cards = {plan.kind: _card(plan, chosen, workers) for plan in plans}
     ids, known = {kind: card.id for kind, card in cards.items()}, model_ids(store.read())
     reused = [model_id for model_id in ids.values() if model_id in known]

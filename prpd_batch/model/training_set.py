@@ -18,14 +18,14 @@ from prpd_batch.store.snapshot import Snapshot
 log = logging.getLogger(__name__)
 
 # With a pattern's own columns these fix its images and its part in training.
-_DEFINING = ["hash", "labels", "group", "role", "unit", "phase_offset_deg"]
+_DEFINING = ["hash", "labels", "group", "inherited", "role", "unit", "phase_offset_deg"]
 _LISTED_GROUPS = 5
 
 
 @dataclass(frozen=True)
 class TrainingSet:
     split: Split
-    members: pandas.DataFrame  # by recording: hash, labels, group, role, origin
+    members: pandas.DataFrame  # by recording: hash, labels, group, role, origin, ...
     training: LazyExamples
     validation: LazyExamples
     digest: str  # the same for the same data, wherever it lies in whichever store
@@ -33,6 +33,11 @@ class TrainingSet:
     @property
     def simulated(self) -> bool:
         return bool((self.members["origin"] == "simulated").any())
+
+    @property
+    def any_origin_share(self) -> float:
+        """Of the recordings, those whose origin of phase is not known."""
+        return float((self.members["phase_reference"] == "unknown").mean())
 
     def count(self, role: str) -> dict[str, int]:
         """Recordings of each class."""
@@ -46,7 +51,8 @@ class TrainingSet:
 def choose_training_set(snapshot: Snapshot) -> TrainingSet:
     """Split the store's recordings, and say whatever is weak about the split. Reads no image."""
     columns = ["path", "hash", "labels", "group", "split", "origin", "unit", "phase_offset_deg"]
-    recordings = read_recordings(snapshot, [*columns, "pulses"])
+    recordings = read_recordings(snapshot, [*columns, "pulses", "label_source", "phase_reference"])
+    recordings["inherited"] = recordings["label_source"] == "family"
     # An empty file cannot show the defect that it is labelled with.
     silent = (recordings["pulses"] == 0) & (recordings["labels"] != NO_PD)
     split = split_recordings(recordings.assign(labels=recordings["labels"].mask(silent, "")))
@@ -58,7 +64,9 @@ def choose_training_set(snapshot: Snapshot) -> TrainingSet:
     label = (
         pandas.Index(split.classes).get_indexer(pandas.Index(patterns["labels"])).astype(np.int64)
     )
-    group = pandas.factorize(patterns["group"])[0].astype(np.int64)
+    # A class's small groups are drawn more often, for their variety. But that is where a family's
+    # strays lie, so inherited labels count as one group.
+    group = pandas.factorize(patterns["group"].mask(patterns["inherited"]))[0].astype(np.int64)
 
     def examples(role: str) -> LazyExamples:
         chosen = (patterns["role"] == role).to_numpy()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from prpd_batch.pd.stripes import find_stripes
 from prpd_batch.pd.inputs import CHARGE_BINS, LOG_PHASE_BINS, LOG_ROWS, PHASE_BINS, ROWS_PER_OCTAVE
 from prpd_batch.pd.units import format_magnitude
 
@@ -32,6 +33,17 @@ def without_traces(shares: NDArray[np.float32], least: float) -> NDArray[np.floa
     """(owners, 160, 64) shares, with those under `least` given to the cell's other owners."""
     kept = shares * (shares >= np.minimum(least, shares.max(axis=0)))
     return np.asarray(kept / kept.sum(axis=0))
+
+
+def without_converter(log_counts: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """A (160, 64) image whose cells under a converter's stripes hold what those beside them do."""
+    covered, _ = find_stripes(log_counts)
+    counts, columns = log_counts.copy(), np.arange(LOG_PHASE_BINS)
+    for row in np.flatnonzero(covered.any(axis=1) & ~covered.all(axis=1)):
+        clear = ~covered[row]
+        beside = np.interp(columns, columns[clear], counts[row, clear], period=LOG_PHASE_BINS)
+        counts[row] = np.minimum(counts[row], beside.round())
+    return counts
 
 
 def source_quantities(

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas
 import pytest
 
 import prpd_batch
@@ -11,7 +12,7 @@ from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.recordings import read_recordings
 from prpd_batch.store.repository import Store
 from tests.exports import pulses, write
-from tests.learn.test_superposed import inputs_of
+from tests.learn.test_superposed import image, inputs_of
 from tests.training.labelled import labelled_store, write_source
 
 
@@ -111,3 +112,14 @@ def test_like_recordings_have_like_embeddings_whatever_their_length_and_gain(arc
     assert returned.tolist() == rows.tolist()
     assert 3 * np.linalg.norm(found[0] - found[1]) < np.linalg.norm(found[0] - found[2])
     assert not found[3:].any()
+
+
+def test_neither_noise_nor_a_converter_adds_to_a_sources_pulses():
+    rng = np.random.default_rng(0)
+    source = image(rng.normal(120, 4, 1000), rng.normal(275, 15, 1000))
+    noise = image(100 + rng.exponential(2, 5000), rng.uniform(0, 360, 5000))
+    stripes = image(rng.normal(125, 2, 18_000), rng.normal(np.arange(18_000) * 60 + 10, 1.5))
+    inputs = inputs_of([source, source + noise, source + noise + stripes])
+    about = pandas.DataFrame({"labels": ["corona"] * 3, "phase_reference": "known"})
+    found = [one.sources[0].pulses for one in load_starter().separate(inputs, about)]
+    assert found == pytest.approx([1000] * 3, rel=0.15)

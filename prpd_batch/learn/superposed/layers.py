@@ -71,12 +71,16 @@ class Layers(nn.Module):
         x = relu(x + self._position(x, floor))
         return relu(x + self.middle(x))
 
-    def forward(self, counts: Tensor, floor: Tensor) -> Features:
-        middle = self.middle_features(counts, floor)
+    def paired_features(self, middle: Tensor) -> Tensor:
+        """At an eighth of the size, where each place has seen the one half a cycle away."""
         x = relu(self.to_coarse(middle))
         places = x.permute(0, 2, 3, 1)
         paired = torch.cat([places, places.roll(x.shape[3] // 2, dims=2)], dim=3)
-        x = relu(x + self.half_cycles(paired.permute(0, 3, 1, 2)))
+        return relu(x + self.half_cycles(paired.permute(0, 3, 1, 2)))
+
+    def forward(self, counts: Tensor, floor: Tensor) -> Features:
+        middle = self.middle_features(counts, floor)
+        x = self.paired_features(middle)
         x = relu(x + self.coarse(x))
         # Only places with pulses are pooled, so empty rows above a pattern change next to nothing.
         mask = max_pool2d(counts[:, None], 8).clamp(max=1).to(x.dtype)

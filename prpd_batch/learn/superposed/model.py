@@ -123,13 +123,16 @@ class Superposed(Model):
 
     @torch.inference_mode()
     def embed(self, inputs: Inputs) -> NDArray[np.float32]:
-        """(n, 2 * middle channels): the shape and texture of each pattern as a whole."""
-        layers = self._fused_layers()
-        embeddings = np.empty((len(inputs), self.memory.known.shape[2]), np.float32)
+        """(n, features): the shape and texture of each pattern as a whole.
+
+        They are the middle layers' mean and root mean square, and the latter of the next layers.
+        """
+        layers, (_, middle_width, paired_width) = self._fused_layers(), self.design.channels
+        embeddings = np.empty((len(inputs), 2 * middle_width + paired_width), np.float32)
         for rows, counts, floor, _ in _batches(inputs, np.arange(len(inputs)), self.device):
             middle = layers.middle_features(counts, floor)
-            whole = torch.ones_like(middle[:, :1])
-            embeddings[rows] = pool_features(middle, counts, whole)[:, 0].cpu().numpy()
+            paired = pool_features(layers.paired_features(middle), counts)[:, :, paired_width:]
+            embeddings[rows] = torch.cat([pool_features(middle, counts), paired], 2)[:, 0].cpu()
         return embeddings
 
     @property

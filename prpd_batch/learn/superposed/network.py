@@ -41,7 +41,7 @@ class OverlayNetwork(Network):
     def __init__(self, sources: int, design: SuperposedDesign) -> None:
         super().__init__()
         self.columns = range(sources + 1)
-        self.sources = sources
+        self.sources, self.variation = sources, Variation(p_any_origin=design.any_origin_share)
         self.layers = Layers(sources, design)
         self.sets = Sets(sources, design)
 
@@ -49,7 +49,7 @@ class OverlayNetwork(Network):
         return split_into_parts(examples, self.sources)
 
     def draw(self, pool: Pool, size: int) -> Batch:
-        return overlay(pool, size, self.sources, Variation())
+        return overlay(pool, size, self.sources, self.variation)
 
     def validation_batches(self, pool: Pool) -> Iterator[Overlays]:
         """Every recording as it is, then mixtures of them."""

@@ -15,13 +15,14 @@ _KNOWN_SHARE, _MARGIN = 0.97, 1.2
 _FEWEST_VALIDATED = 10
 
 
-def pool_features(middle: Tensor, counts: Tensor, share: Tensor) -> Tensor:
+def pool_features(features: Tensor, counts: Tensor, share: Tensor | float = 1.0) -> Tensor:
     """(n, owners, 2 * channels): the features' mean and root mean square, weighted by log counts.
 
-    `share` (n, owners, rows, columns) is each owner's part in each place of `middle`.
+    `share` (n, owners, rows, columns) is each owner's part in each place; by default one has all.
     """
-    weight = share * (1 + share * avg_pool2d(counts[:, None], 4, divisor_override=1)).log()
-    weight, features = normalize(weight.flatten(2), p=1, dim=2), middle.flatten(2).mT
+    pulses = avg_pool2d(counts[:, None], counts.shape[2] // features.shape[3], divisor_override=1)
+    weight = normalize((share * (1 + share * pulses).log()).flatten(2), p=1, dim=2)
+    features = features.flatten(2).mT
     return torch.cat([weight @ features, (weight @ features**2).sqrt()], dim=2)
 
 

@@ -36,6 +36,7 @@ class Variation:
     shift_deg: float = 20.0
     own_shift_deg: float = 6.0
     p_flipped: float = 0.3
+    p_any_origin: float = 0.0
     squeeze_rad: float = 0.15
     shortest: float = 0.18  # the least share of the duration that is kept
     thinnest: float = 0.3  # the least share of a source's pulses that is kept
@@ -182,6 +183,9 @@ def _source_columns(layers: _Layers, variation: Variation) -> Tensor:
         + layers.each(-variation.own_shift_deg, variation.own_shift_deg)
         + 180 * (layers.each() < variation.p_flipped)
     )
+    if variation.p_any_origin:
+        turned = layers.shared(0, 360) * (layers.shared() < variation.p_any_origin)
+        shift_deg += turned[layers.sample]
     squeeze = layers.wave(1, variation.squeeze_rad) + layers.wave(2, variation.squeeze_rad)
     moved = COLUMNS * (shift_deg[:, None] / 360 + squeeze / math.tau)
     return (torch.arange(COLUMNS, device=layers.device) + moved.round().long()) % COLUMNS
