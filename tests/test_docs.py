@@ -48,6 +48,7 @@ def test_what_a_page_shows_works(page, demo, tmp_path, monkeypatch):
         "/mnt/pd": lambda: "archive",
         "bay3/2026-04-03/unit1.1.Q": lambda: first("path"),
         "bay3/2026-04-03": lambda: first("path"),
+        "recording.PD": lambda: f"archive/{first('path')}",
         "bay3": lambda: first("asset"),
         "7394baad0d": lambda: prpd_batch.status().open_alarms[0].id,
     }
