@@ -1,6 +1,5 @@
 """Commands that show findings, and take an engineer's feedback."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -18,28 +17,64 @@ def report(
         str | None,
         Option(metavar="DIR", help="The folder for the pages. By default catalog.yaml's."),
     ] = None,
+    accuracy: Annotated[
+        bool, Option("--accuracy", help="Print the accuracy tables after the alarms.")
+    ] = False,
     model: options.Model = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write accuracy tables and alarms to the store, and the report's pages to a folder."""
+    """Bring the alarms and accuracy up to date, and write the report's pages to a folder."""
     from prpd_batch.jobs.report import report
 
-    show(report(out, model=model, store=store), as_json)
+    result = report(out, model=model, store=store)
+    show(result, as_json, more=result.accuracy_tables() if accuracy else "")
 
 
 @app.command()
 def export(
-    table: Annotated[Literal["diagnoses", "quantities", "alarms", "families"], Argument()],
-    file: Annotated[Path, Argument(help="A .csv or .parquet file to write.")],
+    table: Annotated[
+        Literal["diagnoses", "quantities", "alarms", "families", "patterns"], Argument()
+    ],
+    file: Annotated[
+        str,
+        Argument(
+            help="A .csv, .xlsx, .jsonl or .parquet file; - for stdout; .nc or .zarr for patterns."
+        ),
+    ],
+    asset: Annotated[list[str] | None, Option(help="Only this asset; repeatable.")] = None,
+    since: Annotated[str | None, Option(metavar="DATE", help="From this time on, in UTC.")] = None,
+    until: Annotated[str | None, Option(metavar="DATE", help="Up to and including this.")] = None,
+    status: Annotated[
+        list[str] | None, Option(help="Only this status, or state of an alarm; repeatable.")
+    ] = None,
+    source: Annotated[list[str] | None, Option(help="Only with this source; repeatable.")] = None,
+    file_format: Annotated[
+        str | None, Option("--format", help="By default the file's ending, or csv.")
+    ] = None,
     model: options.Model = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a table of the store to a file."""
-    from prpd_batch.jobs.export import export
+    """Write a table of the store, or its patterns, for other tools."""
+    from prpd_batch.jobs.export import STDOUT, export
 
-    show(export(table, file, model=model, store=store), as_json)
+    if as_json and file == STDOUT:
+        file_format = file_format or "jsonl"
+    result = export(
+        table,
+        file,
+        asset=asset or (),
+        since=since,
+        until=until,
+        status=status or (),
+        source=source or (),
+        file_format=file_format,
+        model=model,
+        store=store,
+    )
+    if file != STDOUT:
+        show(result, as_json)
 
 
 @app.command()

@@ -1,14 +1,12 @@
 """Printing a job's result."""
 
 import logging
-import re
 import sys
 from typing import Protocol, TextIO
 
 import typer
 
-# Control characters, and those that turn the direction of writing.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from prpd_batch.terminal import escaped
 
 
 class Result(Protocol):
@@ -24,17 +22,18 @@ class TerminalLog(logging.Handler):
 
 def say(text: str, stream: TextIO) -> None:
     """Print text that may hold users' names, so that they neither drive nor fail the terminal."""
-    text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(
+        escaped(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True
+    )
 
 
-def show(result: Result, as_json: bool) -> None:
+def show(result: Result, as_json: bool, *, more: str = "") -> None:
     """Print `result` on stdout, and exit with its `exit_code` if it has one."""
     if as_json:
         import msgspec
 
         typer.echo(msgspec.json.format(msgspec.json.encode(result)))  # bytes: always UTF-8
     else:
-        say(result.summary(), sys.stdout)
+        say(f"{result.summary()}\n\n{more}".rstrip(), sys.stdout)
     raise typer.Exit(getattr(result, "exit_code", 0))

@@ -37,15 +37,18 @@ class Reported:
     accuracy: list[Accuracy]
 
     def summary(self) -> str:
-        lines = [accuracy_tables(self.accuracy), "", *self.caveats]
-        lines.append(
+        lines = [
             f"{self.assets:,} assets have {len(self.open_alarms):,} open alarms. Since the last "
             f"report {len(self.new_alarms):,} are new or worse, {len(self.closed_alarms):,} have "
-            f"closed, and {len(self.newly_rejected):,} files were rejected."
-        )
-        lines += alarm_lines(self.new_alarms)
+            f"closed, and {len(self.newly_rejected):,} files were rejected.",
+            *alarm_lines(self.new_alarms),
+            *self.caveats,
+        ]
         lines.append(f"Open {self.page}" if self.page else "For the pages, add --out DIR.")
-        return "\n".join(lines).lstrip()
+        return "\n".join(lines)
+
+    def accuracy_tables(self) -> str:
+        return accuracy_tables(self.accuracy)
 
 
 def report(

@@ -18,7 +18,7 @@ from prpd_batch.settings import convert, read_yaml, require_known, resolve
 JOBS = ("ingest", "train", "score", "report", "export", "verify", "prune")
 _PATHS = ("archive", "out", "file")
 # What a recipe writes where the Python function takes more kinds of value than YAML has.
-_WRITTEN_AS = {"models": list[str], **dict.fromkeys(_PATHS, str)}
+_WRITTEN_AS = {"models": list[str], "since": Any, "until": Any, **dict.fromkeys(_PATHS, str)}
 _SUFFIXES = (".yaml", ".yml")
 
 
