@@ -62,12 +62,8 @@ def mark_crosstalk(
     spare = next((track for track in origins if track.source not in named), origins[0])
     for copy in copies:
         origin = by_name.get(copy.source, spare if len(copies) <= len(origins) else None)
-        if origin and _growth(copy) < growth_factor * _growth(origin):
+        if origin and copy.growth < growth_factor * origin.growth:
             copy.crosstalk_of = (channel, origin.source)
-
-
-def _growth(track: Track) -> float:
-    return max([1.0, *(trend.ratio for trend in (track.magnitude, track.rate_hz) if trend)])
 
 
 def _row_of_rank(counts: NDArray[np.float64], rank: float) -> int:

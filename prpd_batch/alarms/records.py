@@ -59,6 +59,14 @@ class Track(msgspec.Struct, kw_only=True):
     rate_hz: Trend | None = None
     crosstalk_of: tuple[str, str] | None = None  # the channel and source that it is a copy of
 
+    @property
+    def title(self) -> str:
+        return self.source if self.suggested is None else UNCHECKED
+
+    @property
+    def growth(self) -> float:
+        return max([1.0, *(trend.ratio for trend in (self.magnitude, self.rate_hz) if trend)])
+
 
 class Channel(msgspec.Struct):
     name: str

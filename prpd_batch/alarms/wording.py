@@ -23,6 +23,19 @@ _ONLY_MTIMES = (
 )
 _LISTED = 20
 _PLAIN = {
+    "none": "no PD",
+    "unknown": "unknown pattern",
+    "sf6": "SF6",
+    "corona_air": "corona in air",
+    "floating": "floating part",
+    "floating_sf6": "floating part in SF6",
+    "particle": "free particle",
+    "particle_oil": "free particle in oil",
+    "particle_sf6": "free particle in SF6",
+    "point_oil": "protrusion in oil",
+    "point_sf6": "protrusion in SF6",
+    "surface": "surface discharge",
+    "void": "void discharge",
     "new_source": "new source",
     "magnitude_doubled": "magnitude grown",
     "rate_doubled": "rate grown",
@@ -69,9 +82,9 @@ _STEPS_FOR_SOURCES = {
 _ANY_OTHER_STEP = "Confirm it with a second measurement, and locate the source."
 
 
-def plain(name: str) -> str:
-    """A rule, a status or a fault as people say it."""
-    return _PLAIN.get(name, name)
+def plain(names: str) -> str:
+    """A rule, a status, a fault or a set of classes as people say it."""
+    return " and ".join(_PLAIN.get(name, name.replace("_", " ")) for name in names.split("+"))
 
 
 def format_rate(rate_hz: float) -> str:
@@ -79,9 +92,10 @@ def format_rate(rate_hz: float) -> str:
 
 
 def source_reason(channel: Channel, track: Track, rules: Collection[str]) -> str:
-    name, subject, opening = track.source, track.source, []
+    name, opening = plain(track.source), []
+    subject = name[:1].upper() + name[1:]
     if track.suggested is not None:
-        hint = f"; the model suggests {track.suggested}" if track.suggested else ""
+        hint = f"; the model suggests {plain(track.suggested)}" if track.suggested else ""
         name, subject, opening = "the activity", "It", [f"{UNCONFIRMED_TYPE}{hint}."]
     elif track.source == UNKNOWN:
         name, subject = "an unknown pattern", "A pattern that the model cannot name"
@@ -147,8 +161,7 @@ def overdue_reason(channel: Channel, *, in_the_future: bool) -> str:
 def next_step(track: Track, rules: Collection[str]) -> str:
     if track.source in _STEPS_FOR_FAULTS:
         return _STEPS_FOR_FAULTS[track.source]
-    name = track.source if track.suggested is None else UNCHECKED
-    steps = (text for word, text in _STEPS_FOR_SOURCES.items() if has_word(name, word))
+    steps = (text for word, text in _STEPS_FOR_SOURCES.items() if has_word(track.title, word))
     step = next(steps, _ANY_OTHER_STEP)
     if any(rule in rules for rule in GROWTH_RULES):
         return f"Rule out a change of sensor or calibration, and record more often. {step}"

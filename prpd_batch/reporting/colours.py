@@ -1,4 +1,4 @@
-"""One colour for each source, the same on every page and plot."""
+"""One colour for each source and for each count, the same on every page and plot."""
 
 from collections.abc import Sequence
 from zlib import crc32
@@ -7,12 +7,16 @@ from prpd_batch.alarms.records import UNCHECKED, UNKNOWN
 from prpd_batch.pd.labels import NO_PD
 
 INK = "#1c2733"
-# Okabe and Ito's colours, which stay apart for colour-blind readers, then four more.
+# Five of Okabe and Ito's colours, which stay apart for colour-blind readers, then other hues.
 _PALETTE = (
-    *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),
-    *("#7b3294", "#8c564b", "#999933", "#332288"),
+    *("#0072b2", "#e69f00", "#009e73", "#c62828", "#e88ac0"),
+    *("#8a8a00", "#7b3294", "#7a4a2b", "#9bd62e", "#ff6d3a"),
 )
 _FIXED = {NO_PD: "#c3cad2", UNKNOWN: INK, UNCHECKED: INK}
+# By the fewest pulses in a cell that take it. One fixed scale lets any two patterns be compared.
+_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 10_000)
+_SHADES = "#4353c8 #3f8efc #1ac7c2 #3fdd63 #b5de2b #f9c932 #fb8d24 #e94d0d #b91e02 #7a0403 #2b0000"
+COUNT_COLOURS = dict(zip(_COUNTS, _SHADES.split(), strict=True))
 
 
 def colour(source: str, classes: Sequence[str]) -> str:

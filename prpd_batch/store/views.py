@@ -8,7 +8,7 @@ import pandas
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.pd.likeness import Image
-from prpd_batch.store.diagnoses import read_pattern_diagnoses
+from prpd_batch.store.diagnoses import read_pattern_diagnoses, scored_rows
 from prpd_batch.store.patterns import IMAGES, PATTERNS, pattern_rows
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
@@ -38,21 +38,16 @@ def read_counts(snapshot: Snapshot, pattern: int) -> Counts:
 
 
 def telling_patterns(
-    snapshot: Snapshot, recordings: Sequence[int], model_id: str = "", diagnosed: Sequence[int] = ()
+    snapshot: Snapshot, recordings: Sequence[int], model_id: str
 ) -> pandas.DataFrame:
-    """The patterns of one window of each recording, at its largest scale and its smallest.
-
-    For those that the model has `diagnosed` it is the window in which it saw most, else the first.
-    """
+    """The patterns of one window of each recording: where the model saw most, else the first."""
     patterns = PATTERNS.read(snapshot, rows=pattern_rows(snapshot, recordings))
     patterns["windows"] = patterns.groupby("recording")["window"].transform("max") + 1
-    judged = (patterns["windows"] > 1) & patterns["recording"].isin(diagnosed)
+    judged = patterns["windows"] > 1
     evidence = pandas.Series(0.0, patterns.index)
-    if judged.any():
+    if model_id and judged.any():
+        judged &= patterns["recording"].isin(scored_rows(snapshot, model_id))
         probability, _ = read_pattern_diagnoses(snapshot, model_id, patterns.index[judged])
         evidence[judged] = np.nansum(probability[:, :-1], axis=1)
     best = evidence.groupby(patterns["recording"]).transform("idxmax")
-    patterns = patterns[patterns["window"] == patterns["window"][best].to_numpy()]
-    scales = patterns.groupby("recording")["charge_scale"]
-    ends = [patterns["charge_scale"] == scales.transform(end) for end in ("min", "max")]
-    return patterns[ends[0] | ends[1]]
+    return patterns[patterns["window"] == patterns["window"][best].to_numpy()]

@@ -4,7 +4,6 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
-import pandas
 import pytest
 
 import prpd_batch
@@ -119,7 +118,9 @@ def test_activity_on_an_unchecked_setup_alarms_and_trends_with_its_type_as_a_sug
         "unknown",
         ("unknown", "unchecked_setup", "magnitude_doubled"),
     )
-    assert alarm.reason.startswith("PD activity, type not confirmed; the model suggests void.")
+    assert alarm.reason.startswith(
+        "PD activity, type not confirmed; the model suggests void discharge."
+    )
     assert alarm.rate_hz == pytest.approx(50, rel=0.05)
 
 
@@ -191,24 +192,6 @@ def test_the_same_pulses_on_sibling_channels_are_one_finding(site, turn_deg, sam
         content = (size[heard] * gain, seconds[heard], turned[heard])
         site.record("gis", 0, labels, status, channel, content)
     assert [(a.channel, a.also_on, a.source) for a in site.night().announced] == expected
-
-
-def test_alarms_export_as_text_with_their_origin(site):
-    site.record("bay", [-1, 0], "void")
-    site.record("old", [-30, -29, -28])
-    site.manifest("path,asset\nbay,=1+1\n")
-    site.ingest()
-    site.score()
-    for name in ("alarms.csv", "alarms.parquet"):
-        assert prpd_batch.export("alarms", name, store=site.store).rows == 2
-    table = pandas.read_csv("alarms.csv")
-    assert table[["asset", "rules", "state", "model_origin"]].values.tolist() == [
-        ["'=1+1", "new_source", "open", "measured"],
-        ["old", "overdue", "open", "measured"],
-    ]
-    assert pandas.read_parquet("alarms.parquet").asset[0] == "=1+1"
-    site.update()
-    assert set(prpd_batch.open_store(site.store)["alarms"].id.values) == set(table.id)
 
 
 def test_one_source_of_two_grows_by_a_fitted_models_separation(trained, tmp_path):

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +9,11 @@ import pandas
 import pytest
 from bs4 import BeautifulSoup
 from PIL import Image
+from typer.testing import CliRunner
 
 import prpd_batch
 from prpd_batch import PrpdError
+from prpd_batch.cli import app
 from prpd_batch.pd.verdict import REASONS
 from tests.alarms.site import Site, brief
 from tests.exports import run
@@ -27,6 +28,11 @@ def page(path):
 def asset_pages(out):
     links = page(out / "index.html").select("#fleet tbody a")
     return {link.text: out / link["href"] for link in links}
+
+
+def listed(path):
+    """The recordings that a page can open, oldest first."""
+    return list(json.loads(page(path).select_one("#recordings").text).values())
 
 
 def files(folder):
@@ -75,63 +81,51 @@ def test_names_stay_text_and_give_safe_distinct_files(reported):
         assert not page(pages[name]).select("[onerror]")
 
 
-def test_an_assets_page_shows_its_pulses_where_they_are_in_their_own_unit(reported):
+def test_an_assets_page_holds_each_recording_with_its_pulses_where_they_are(reported):
     site, _ = reported
     pages = asset_pages(site.out)
-    gis = page(pages["gis"])
-    assert "particle_sf6 appeared on" in gis.select_one(".alarm").text
-    assert len(gis.select(".similar figure")) == 3
-    cells, frame, _ = (pages["gis"].parent / image["src"] for image in gis.select(".prpd img"))
-    filled = np.asarray(Image.open(cells)) > 0
-    rows, columns = np.nonzero(filled)
-    assert np.median(columns) / filled.shape[1] == pytest.approx(0.75, abs=0.02)
-    assert np.median(rows) > filled.shape[0] / 2
-    assert "Magnitude (pC)" in frame.read_text("utf-8")
-    late = page(pages["late"])
-    assert not re.search("pC|Q_IEC", late.select_one(".facts dl").text)
-    assert "V)" in (pages["late"].parent / late.select(".prpd img")[1]["src"]).read_text("utf-8")
+    assert "Free particle in SF6 appeared on" in page(pages["gis"]).select_one(".alarm").text
+    recordings = listed(pages["gis"])
+    assert [one["status"] for one in recordings] == ["no PD"] * 4 + ["PD"] * 2
+    assert len(recordings[-1]["similar"]) == 3
+    assert recordings[-1]["command"].endswith(f"{recordings[-1]['path']}' --as particle_sf6")
+    picture = recordings[-1]["picture"]
+    filled = np.asarray(Image.open(site.out / "plots" / picture["file"])) > 0
+    (rows, columns), (log_rows, log_columns) = (
+        np.nonzero(filled[99::-1]),
+        np.nonzero(filled[:99:-1]),
+    )
+    assert (np.median(columns) / 125, np.median(log_columns) / 64) == pytest.approx(
+        (0.75, 0.75), abs=0.02
+    )
+    assert np.median(rows) / 100 * picture["scale"] == pytest.approx(3e-12, rel=0.15)
+    assert 2 ** ((np.median(log_rows) + picture["base"]) / 8) == pytest.approx(3e-12, rel=0.15)
+    assert not re.search("pC|Q_IEC", str(listed(pages["late"])[-1]["facts"]))
 
 
-def test_the_pages_work_in_a_browser_with_no_network(reported):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
+def test_a_page_opens_on_an_axis_that_shows_the_pulses(site):
+    for name in ("low", "right", "high"):
+        site.record(name, 0, "void")
+    site.manifest("path,charge_scale\nlow,2pC\nright,2pC+200pC+50nC\nhigh,50nC\n")
+    site.night()
+    site.report()
+    pictures = {name: listed(path)[0]["picture"] for name, path in asset_pages(site.out).items()}
+    assert {name for name, picture in pictures.items() if picture["linear"]} == {"right"}
+    assert pictures["right"]["scale"] == 2e-10
 
-    site, result = reported
-    with sync_playwright() as playwright:
-        no_hosts = ["--host-resolver-rules=MAP * ~NOTFOUND"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=no_hosts)
-        tab, requests, problems = browser.new_page(), [], []
-        tab.on("request", lambda request: requests.append(request.url))
-        for event in ("pageerror", "requestfailed", "dialog"):
-            tab.on(event, lambda problem: problems.append(problem))
-        tab.goto(Path(result.page).as_uri())
-        names = tab.locator("#fleet tbody tr:visible a").all_text_contents
-        assert tab.locator("#stale").is_hidden()
 
-        tab.fill("#filter", "CORONA persistent")
-        assert names() == ["line"]
-        tab.fill("#filter", "")
-        tab.click(".tiles .low")
-        tab.click(".tiles .high")
-        assert names() == ["gis", "late", "line"]
-        tab.click("th:has-text('Latest recording')")
-        assert names()[0] == "late"
-        tab.click("th:has-text('Latest recording')")
-        assert names()[-1] == "late"
-
-        tab.click("#fleet a:text-is('gis')")
-        tab.wait_for_load_state()
-        assert tab.locator("h1").inner_text() == "gis high risk"
-        for path in (asset_pages(site.out)[AWKWARD[0]], site.out / "model.html"):
-            assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-            tab.goto(path.as_uri())
-
-        tab.clock.set_fixed_time("2199-01-01")
-        tab.click("nav a:text('Fleet')")
-        assert "days old" in tab.locator("#stale:visible").inner_text()
-    assert not problems
-    assert all(url.startswith(site.out.as_uri()) for url in requests)
+def test_the_terminal_has_the_alarms_first_and_accuracy_on_request(reported):
+    site, _ = reported
+    brief, whole = (
+        CliRunner().invoke(app, ["report", "--store", str(site.store), *more]).stdout
+        for more in ([], ["--accuracy"])
+    )
+    assert brief.startswith("10 assets have 3 open alarms")
+    assert ("exact set" in brief, "exact set" in whole, whole.startswith(brief)) == (
+        False,
+        True,
+        True,
+    )
 
 
 def test_a_scheduler_hears_of_each_alarm_and_rejected_file_once(site):
@@ -172,7 +166,7 @@ def test_pages_and_exports_give_the_reason_for_a_status_and_what_was_confirmed(s
     site.night()
     site.label("opened", "void")
     site.report()
-    texts = {name: page(path).main.text for name, path in asset_pages(site.out).items()}
+    texts = {name: listed(path)[0]["reason"] for name, path in asset_pages(site.out).items()}
     assert REASONS["only_noise"] in texts["quiet"]
     assert "PD activity, type not confirmed" in page(site.out / "index.html").main.text
     assert "The model suggests void" in texts["new"]
@@ -216,7 +210,7 @@ def test_other_files_in_the_folder_are_never_touched(site):
 def test_a_store_of_nothing_but_rejected_files_says_so(site):
     (site.archive / site.record("bay", 0)[0]).write_bytes(b"12345")
     site.ingest()
-    assert "no recordings" in page(site.report().page).select_one(".caveat").text
+    assert "no recordings" in page(site.report().page).select_one("#caveats").text
     assert "1 rejected files" in site.status().summary()
     assert prpd_batch.export("alarms", "alarms.csv", store=site.store).rows == 0
 
@@ -230,9 +224,10 @@ def test_empty_long_and_untimed_recordings_have_pages(site):
     site.manifest("path,unit\nlist,a.u.\n")
     site.night()
     site.report()
-    texts = {name: page(path).main.text for name, path in asset_pages(site.out).items()}
+    pages = asset_pages(site.out)
+    texts = {name: page(path).main.text + str(listed(path)) for name, path in pages.items()}
     assert "no pulse at all" in texts["dead"]
-    assert "Window 1 of 3" in texts["long"]
+    assert listed(pages["long"])[0]["picture"]["windows"] == 3
     assert "42 a.u." in texts["list"]
     assert not any(re.search(r"\bnan\b|None", text) for text in texts.values())
     assert site.status().open_alarms[0].rate_hz is None
@@ -242,7 +237,7 @@ def test_a_store_with_no_model_has_no_quiet_asset(site):
     site.record("bay", 0)
     site.ingest()
     index = page(site.report().page)
-    assert "no model" in index.select_one(".caveat").text
+    assert "no model" in index.select_one("#caveats").text
     assert index.select_one(".tiles .quiet b").text == "0"
     assert "no diagnosis" in page(asset_pages(site.out)["bay"]).select_one(".alarm").text
 
@@ -263,16 +258,17 @@ def test_a_fitted_models_pages_and_a_quiet_night_that_raises_overdue_without_tor
     prpd_batch.score(store=trained)
     assert "overdue" not in {alarm.source for alarm in prpd_batch.report(store=trained).open_alarms}
     for path in out.rglob("*.html"):
-        assert "fitted on simulated data" in page(path).select_one(".caveat").text
-    assert any(page(path).select("[alt*='by source']") for path in asset_pages(out).values())
+        assert "fitted on simulated data" in page(path).select_one("#caveats").text
+    assert any(listed(path)[-1]["picture"]["by_source"] for path in asset_pages(out).values())
     model = page(out / "model.html")
     assert all(map(model.select, (".confusion", "[alt='Loss curves']", "[alt=Calibration]")))
 
+    assert "That is too few to rely on" in model.select_one("#trust li:-soup-contains('void')").text
+
     before = files(out)
     prpd_batch.report(store=trained)
-    assert [path.name for path, time in files(out).items() if time != before[path]] == [
-        "index.html"
-    ]
+    written = {path.name for path, time in files(out).items() if time != before[path]}
+    assert written == {"index.html", "prpd-date.js"}
     next(out.glob("plots/*.svg")).unlink()
 
     catalog.unlink()

@@ -217,5 +217,5 @@ def test_mtimes_show_neither_onset_nor_growth_nor_that_a_source_has_gone():
 
 def test_a_source_that_had_cleared_is_said_to_have_come_back():
     [found] = findings(asset("xxx" + "." * 9 + "xx"))
-    assert found.reason.startswith("void came back on 1970-01-13")
+    assert found.reason.startswith("Void discharge came back on 1970-01-13")
     assert "in 3 before" in found.reason

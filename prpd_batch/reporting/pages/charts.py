@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prpd_batch.alarms.history import VERDICTS, History, moment
+from prpd_batch.alarms.records import Series, Trend
 
 LEFT, RIGHT, TOP, BOTTOM = 58, 294, 8, 72
 STRIP_RECORDINGS = 60
@@ -21,6 +22,7 @@ class Point(NamedTuple):
     y: float
     time: datetime
     value: float
+    row: int
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,24 @@ class TrendChart:
 class Strip:
     """A channel's latest recordings, one cell each."""
 
-    times: list[datetime]
+    rows: list[int]
+    first: datetime
     verdicts: list[str]
     named: dict[str, list[bool]]
 
 
 def trend_chart(
-    time_ns: Sequence[int], values: Sequence[float | None], before: float | None
+    series: Series, values: Sequence[float | None], trend: Trend | None
 ) -> TrendChart | None:
     """On a logarithmic axis, on which every doubling is the same step."""
-    shown = [(time, value) for time, value in zip(time_ns, values, strict=True) if value]
+    shown = [
+        (t, value, row)
+        for t, value, row in zip(series.time_ns, values, series.recordings, strict=True)
+        if value
+    ]
     if len(shown) < 2:
         return None
-    low, high = (math.log10(end(value for _, value in shown)) for end in (min, max))
+    low, high = (math.log10(end(value for _, value, _ in shown)) for end in (min, max))
     span = 1.1 * max(high - low, math.log10(_LEAST_SPAN))
     low, (first, last) = (low + high - span) / 2, (shown[0][0], shown[-1][0])
 
@@ -60,9 +67,9 @@ def trend_chart(
     ladder = [step * 10.0**decade for decade in decades for step in (1, 2, 5)]
     ticks = [(y(value), value) for value in ladder if TOP <= y(value) <= BOTTOM]
     return TrendChart(
-        [Point(x(time), y(value), moment(time), value) for time, value in shown],
+        [Point(x(time), y(value), moment(time), value, row) for time, value, row in shown],
         ticks[:: math.ceil(len(ticks) / 4) or 1],
-        y(before) if before else None,
+        y(trend.before) if trend and trend.before else None,
     )
 
 
@@ -70,7 +77,8 @@ def strip(history: History) -> Strip:
     latest = np.s_[-STRIP_RECORDINGS:]
     named = {source: seen[latest] for source, seen in history.named.items()}
     return Strip(
-        [moment(time) for time in history.time_ns[latest]],
+        history.recordings[latest].tolist(),
+        moment(history.time_ns[latest][0]),
         [VERDICTS[code] for code in history.verdict[latest]],
         {source: seen.tolist() for source, seen in named.items() if seen.any()},
     )

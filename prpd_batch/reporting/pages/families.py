@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from prpd_batch.model.families import Family
 from prpd_batch.reporting.pages.folder import FAMILIES_PAGE, Folder, digest
-from prpd_batch.reporting.pages.render import render
+from prpd_batch.reporting.pages.pictures import draw_pictures
+from prpd_batch.reporting.pages.render import write_page
+from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
 
@@ -12,11 +14,14 @@ def write_families_page(folder: Folder, snapshot: Snapshot, families: Sequence[F
     made_from = digest(families)
     if folder.is_current(FAMILIES_PAGE, made_from):
         return
-    from prpd_batch.reporting.pages.recordings import plot_recordings  # and with it Matplotlib
-
     rows = sorted({row for one in families for row in (one.representative_row, *one.distant_rows)})
-    about, plots = plot_recordings(folder, snapshot, rows) if rows else ({}, {})
-    html = render(
-        "families.html", made_from, families=families, about=about, plots=plots, caveats=[]
+    write_page(
+        folder,
+        FAMILIES_PAGE,
+        "families.html",
+        made_from,
+        families=families,
+        about=RECORDINGS.read(snapshot, ["path", "asset", "time", "origin"], rows).to_dict("index"),
+        pictures=draw_pictures(folder, snapshot, rows),
+        caveats=[],
     )
-    folder.write_page(FAMILIES_PAGE, html)

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Collection
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 
@@ -16,10 +17,12 @@ from prpd_batch.locations import absolute, is_local, replacing
 
 INDEX, MODEL_PAGE, FAMILIES_PAGE = "index.html", "model.html", "families.html"
 ASSETS, PLOTS = "assets", "plots"
+DATE_SCRIPT = f"{PLOTS}/prpd-date.js"
+TEMPLATES = Path(__file__).with_name("templates")
 
-# A page is ours if its head says so, and a plot if it has such a name.
+# A page is ours if its head says so, and a plot or script if it has such a name.
 _MARK = re.compile(rb'<meta name="generator" content="prpd-batch ([0-9a-f]{16})">')
-_PLOT = re.compile(r"prpd-[0-9a-f]{16}\.(?:png|svg)")
+_PLOT = re.compile(r"prpd-[0-9a-f]{16}\.(?:png|svg|css|js)")
 _PAGE = re.compile(r"[a-z0-9-]+-[0-9a-f]{12}\.html")
 _HEAD_BYTES, _SLUG_LENGTH = 256, 40
 
@@ -31,7 +34,7 @@ def digest(*parts: object) -> str:
 
 @cache
 def _makers() -> bytes:
-    templates = sorted(Path(__file__).with_name("templates").iterdir())
+    templates = sorted(TEMPLATES.iterdir())
     return xxhash.xxh3_64_digest(b"".join([__version__.encode(), *map(Path.read_bytes, templates)]))
 
 
@@ -55,6 +58,7 @@ class Folder:
                 raise UsageError(f"{folder} is a file. Name another folder for the pages.")
         for name in (INDEX, MODEL_PAGE, FAMILIES_PAGE):
             self._require_ours(name)
+        self._plots = {path.name for path in self.root.glob(f"{PLOTS}/*")}
 
     def is_current(self, page: str, made_from: str) -> bool:
         """Whether the page was made from the same things, and still has all its plots."""
@@ -71,13 +75,21 @@ class Folder:
         return f"prpd-{digest(*made_from)}{suffix}"
 
     def has(self, plot: str) -> bool:
-        return (self.root / PLOTS / plot).exists()
+        return plot in self._plots
+
+    def add(self, plot: str, content: bytes) -> None:
+        self._write(self.root / PLOTS / plot, content)
+        self._plots.add(plot)
 
     def plot(self, name: str, draw: Callable[[], bytes]) -> str:
         """Draw a plot unless it is there already."""
         if not self.has(name):
-            self._write(self.root / PLOTS / name, draw())
+            self.add(name, draw())
         return name
+
+    def set_date(self, now: datetime) -> None:
+        """Date all pages, those too that had no need to be written again."""
+        self._write(self.root / DATE_SCRIPT, f'window.reportDate = "{now.isoformat()}";\n'.encode())
 
     def tidy(self, pages: Collection[str]) -> None:
         """Remove our pages other than these, and our plots that none of these shows."""
@@ -85,9 +97,8 @@ class Folder:
             if f"{ASSETS}/{path.name}" not in pages and _PAGE.fullmatch(path.name) and _mark(path):
                 path.unlink(missing_ok=True)
         shown = {n for page in pages for n in _PLOT.findall((self.root / page).read_text("utf-8"))}
-        for path in self.root.glob(f"{PLOTS}/*"):
-            if path.name not in shown and _PLOT.fullmatch(path.name):
-                path.unlink(missing_ok=True)
+        for name in filter(_PLOT.fullmatch, self._plots - shown):
+            (self.root / PLOTS / name).unlink(missing_ok=True)
 
     def _require_ours(self, page: str) -> None:
         if os.path.lexists(path := self.root / page) and not _mark(path):

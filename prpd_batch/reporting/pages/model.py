@@ -1,28 +1,37 @@
-"""The model page: accuracy, confusion, loss curves and calibration."""
+"""The model page: what the model can be trusted for, then accuracy, loss and calibration."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from prpd_batch.model.card import Card
+from prpd_batch.model.card import load_card
+from prpd_batch.model.setups import HOW_TO_CHECK, check_setups
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy
-from prpd_batch.pd.metrics import Calibration
+from prpd_batch.pd.metrics import Calibration, Metrics
 from prpd_batch.reporting.pages.folder import MODEL_PAGE, Folder, digest
-from prpd_batch.reporting.pages.render import render
+from prpd_batch.reporting.pages.render import write_page
 from prpd_batch.reporting.tables import subset_tables
+from prpd_batch.store.snapshot import Snapshot
 
 _SIZE_INCHES = (4.6, 3.2)
 
 
+# With fewer test recordings of a class, its figures are said to prove little.
+_FEW = 20
+
+
 def write_model_page(
     folder: Folder,
+    snapshot: Snapshot,
     accuracies: Sequence[Accuracy],
-    cards: Mapping[str, Card],
     in_use: str,
     caveats: Sequence[str],
 ) -> None:
-    made_from = digest(accuracies, in_use, caveats)
+    cards = {one.model: load_card(snapshot, one.model) for one in accuracies}
+    setups = check_setups(snapshot, in_use) if in_use else []
+    made_from = digest(accuracies, in_use, caveats, setups)
     if folder.is_current(MODEL_PAGE, made_from):
         return
     models = [
@@ -35,6 +44,7 @@ def write_model_page(
                     "name": name,
                     "meaning": SUBSETS[name],
                     "subset": subset,
+                    "by_class": _by_class(subset.metrics),
                     "tables": subset_tables(subset),
                     "calibration": _plot(folder, _reliability, subset.calibration),
                 }
@@ -43,8 +53,28 @@ def write_model_page(
         }
         for accuracy in sorted(accuracies, key=lambda accuracy: accuracy.model == in_use)[::-1]
     ]
-    html = render("model.html", made_from, models=models, in_use=in_use, caveats=caveats)
-    folder.write_page(MODEL_PAGE, html)
+    write_page(
+        folder,
+        MODEL_PAGE,
+        "model.html",
+        made_from,
+        models=models,
+        in_use=in_use,
+        setups=setups,
+        how_to_check=HOW_TO_CHECK,
+        few=_FEW,
+        caveats=caveats,
+    )
+
+
+def _by_class(metrics: Metrics) -> dict[str, tuple[int, int, int]]:
+    """The recordings that hold each class, and how often it was named rightly and wrongly."""
+    counts = {}
+    for n, name in enumerate(metrics.classes):
+        holding = [row for row in metrics.sets if name in row.labels.split("+")]
+        found, named = (sum(row.named[n] for row in rows) for rows in (holding, metrics.sets))
+        counts[name] = (sum(row.exact.count for row in holding), found, named - found)
+    return counts
 
 
 def _plot(folder: Folder, draw: Any, data: object) -> str:
@@ -52,15 +82,16 @@ def _plot(folder: Folder, draw: Any, data: object) -> str:
 
 
 def _figure(draw: Any, data: object) -> bytes:
-    from matplotlib.figure import Figure  # slow to import, and a quiet night draws nothing
-
-    from prpd_batch.reporting.pages.pictures import as_svg
+    from matplotlib import rc_context  # slow to import, and a quiet night draws nothing
+    from matplotlib.figure import Figure
 
     figure = Figure(_SIZE_INCHES)
     axes = figure.add_axes((0.16, 0.16, 0.8, 0.8))
     axes.grid(alpha=0.25)
     draw(axes, data)
-    return as_svg(figure)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "prpd"}):
+        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return buffer.getvalue()
 
 
 def _loss_curves(axes: Any, networks: Sequence[Mapping[str, Any]]) -> None:

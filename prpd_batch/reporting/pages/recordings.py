@@ -1,168 +1,152 @@
-"""What an asset's page shows of a recording: its plots, its figures, and others like it."""
+"""What a page shows of an opened recording: its pattern, verdict, figures and commands."""
 
+import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import numpy as np
+import msgspec
 import pandas
-from numpy.typing import NDArray
 
-from prpd_batch.alarms.assessment import Assessment
-from prpd_batch.alarms.evidence import Basis
+from prpd_batch.alarms.evidence import Basis, Evidence
 from prpd_batch.alarms.history import VERDICTS
+from prpd_batch.alarms.wording import format_rate, plain
 from prpd_batch.model.separation import separate_many
 from prpd_batch.pd.labels import NO_PD, join_labels, sources_in
-from prpd_batch.pd.shares import on_linear_axis
-from prpd_batch.pd.verdict import REASONS
+from prpd_batch.pd.units import format_magnitude
+from prpd_batch.pd.verdict import HEALTHY_STATUSES, REASONS
 from prpd_batch.reporting.colours import colour
-from prpd_batch.reporting.pages import pictures
 from prpd_batch.reporting.pages.folder import Folder
 from prpd_batch.reporting.pages.library import Library
-from prpd_batch.reporting.plots import coarsened, count_decades
+from prpd_batch.reporting.pages.pictures import Picture, draw_by_source, draw_pictures
 from prpd_batch.store.diagnoses import read_diagnoses
-from prpd_batch.store.patterns import IMAGES
 from prpd_batch.store.recordings import QUANTITIES, RECORDINGS
-from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.views import telling_patterns
 
-_ABOUT = ["archive", "path", "hash", "asset", "time", "labels", "label_source", "origin", "unit"]
-_MEASURED = ["duration_s", "phase_offset_deg", "sync_fault", *QUANTITIES]
+_COLUMNS = ["archive", "path", "time", "time_source", "labels", "label_source", "unit"]
+_COLUMNS += ["duration_s", "sync_fault", *QUANTITIES]
+_LABELLED = {
+    "engineer": "by an engineer",
+    "manifest": "in the manifest",
+    "family": "with its family",
+}
+_LEAST_SHOWN = 0.05  # of a probability
 
-type Cells = dict[Any, Any]  # a row of a table, by column
+
+class Example(msgspec.Struct):
+    caption: str
+    picture: Picture
 
 
-@dataclass(frozen=True)
-class RecordingView:
-    about: Cells
-    verdict: str
+class RecordingView(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """It goes into the page as JSON."""
+
+    time: str
+    status: str
+    sources: list[tuple[str, str]] = []  # name and colour
     reason: str
-    suggested: str  # by a model that is not checked on its set-up
-    sources: list[str]
-    owners: list[str]  # those that the model can tell apart, then `none`; empty if it cannot
-    probability: dict[str, float]
-    plots: list[Cells]  # the largest scale first
-    similar: list[Cells]
+    facts: list[tuple[str, str]]
+    path: str
+    command: str
+    picture: Picture
+    similar: list[Example] = []
 
 
 def view_recordings(
-    folder: Folder, snapshot: Snapshot, assessment: Assessment, library: Library, rows: list[int]
+    folder: Folder, evidence: Evidence, library: Library, rows: list[int], featured: list[int]
 ) -> dict[int, RecordingView]:
-    basis, evidence = assessment.basis, assessment.evidence
-    probability, reasons = _diagnoses(snapshot, basis, rows)
-    similar = library.most_like(rows)
-    examples = {example for found in similar.values() for example, _ in found}
-    about, plots = plot_recordings(
-        folder, snapshot, sorted({*rows, *examples}), basis.model, list(probability)
-    )
-
-    views = {}
-    for row in rows:
-        sources = sorted(sources_in(evidence.text("labels", row)))
-        apart = [s for s in basis.classes if s in sources and basis.separates(s)]
-        likes = [
-            about[example] | plots[example][0] | {"likeness": likeness}
-            for example, likeness in similar[row]
+    """The `featured` ones are also coloured by source, and set beside their labelled likes."""
+    snapshot, basis = evidence.snapshot, evidence.basis
+    similar = library.most_like(featured)
+    examples = sorted({row for found in similar.values() for row, _ in found})
+    pictures = draw_pictures(folder, snapshot, sorted({*rows, *examples}), basis.model)
+    said = read_diagnoses(snapshot, basis.model, rows).to_dict("index") if basis.model else {}
+    views = {
+        about.Index: _view(evidence, about, said.get(about.Index, {}), pictures[about.Index])
+        for about in _tuples(RECORDINGS.read(snapshot, _COLUMNS, rows))
+    }
+    labelled = RECORDINGS.read(snapshot, ["labels", "asset", "time"], examples)
+    captions = {
+        one.Index: f"{plain(one.labels)}: {one.asset}, {one.time:%Y-%m-%d}"
+        for one in _tuples(labelled)
+    }
+    for row, found in similar.items():
+        views[row].similar = [
+            Example(f"{likeness:.0%} alike, {captions[other]}", pictures[other])
+            for other, likeness in found
         ]
-        verdict, owners = (
-            VERDICTS[evidence.columns["verdict"][row]],
-            [*apart, NO_PD] if apart else [],
-        )
-        confirmed = about[row]["label_source"] == "engineer"
-        reason = "An engineer has confirmed it." if confirmed else reasons.get(row, "")
-        chances = probability.get(row, {})
-        views[row] = RecordingView(
-            about[row],
-            verdict,
-            reason,
-            evidence.text("suggested", row),
-            sources,
-            owners,
-            chances,
-            plots[row],
-            likes,
-        )
-    _colour_by_source(folder, snapshot, basis, views)
+    _colour_by_source(folder, evidence, {row: pictures[row] for row in featured})
     return views
 
 
-def plot_recordings(
-    folder: Folder,
-    snapshot: Snapshot,
-    rows: list[int],
-    model: str = "",
-    diagnosed: Sequence[int] = (),
-) -> tuple[dict[Any, Cells], dict[int, list[Cells]]]:
-    """By row, each recording's columns and its plots, the largest scale first."""
-    about = RECORDINGS.read(snapshot, [*_ABOUT, *_MEASURED], rows).to_dict("index")
-    plots: dict[int, list[Cells]] = {row: [] for row in rows}
-    for pattern in (
-        telling_patterns(snapshot, rows, model, diagnosed).reset_index().to_dict("records")
-    ):
-        row = pattern["recording"]
-        plots[row].insert(0, _plot(folder, snapshot, pattern, about[row]))
-    return about, plots
+def _tuples(table: pandas.DataFrame) -> list[Any]:
+    return list(table.itertuples())
 
 
-def _diagnoses(
-    snapshot: Snapshot, basis: Basis, rows: list[int]
-) -> tuple[dict[int, dict[str, float]], dict[int, str]]:
-    """Each diagnosed recording's probabilities, and the reason for its status in words."""
-    if not basis.model:
-        return {}, {}
-    table = read_diagnoses(snapshot, basis.model, rows)
-    chances = table[[f"p_{name}" for name in basis.classes]].itertuples()
-    reasons = {row: REASONS.get(code, "") for row, code in table[["reason"]].itertuples()}
-    return {row: dict(zip(basis.classes, own, strict=True)) for row, *own in chances}, reasons
-
-
-def _cells(snapshot: Snapshot, pattern: Cells) -> NDArray[np.uint32]:
-    return coarsened(IMAGES["counts"].read(snapshot, np.array([pattern["pattern"]]))[0])
-
-
-def _plot(folder: Folder, snapshot: Snapshot, pattern: Cells, about: Cells) -> Cells:
-    """The pattern's columns, with the names of the files that show it."""
-    cells, axes = _cells(snapshot, pattern), (pattern["charge_scale"], about["unit"])
-    decades = count_decades(cells)
-    content = (
-        about["hash"],
-        about["phase_offset_deg"],
-        pattern["window"],
-        pattern["pattern"],
-        axes,
+def _view(
+    evidence: Evidence, about: Any, said: Mapping[Any, Any], picture: Picture
+) -> RecordingView:
+    basis, labels = evidence.basis, evidence.text("labels", about.Index)
+    verdict = VERDICTS[evidence.columns["verdict"][about.Index]]
+    reason = REASONS.get(said.get("reason", ""), "")
+    if about.label_source == "engineer":
+        reason = "An engineer has confirmed it."
+    elif suggested := evidence.text("suggested", about.Index):
+        reason += f" The model suggests {plain(suggested)}."
+    answer = labels if verdict == "pd" else NO_PD if verdict in HEALTHY_STATUSES else "LABELS"
+    mtime = " (its file's modification time)" if about.time_source == "mtime" else ""
+    return RecordingView(
+        time=f"{about.time:%Y-%m-%d %H:%M} UTC{mtime}",
+        status=plain(verdict),
+        sources=[(plain(name), colour(name, basis.classes)) for name in sorted(sources_in(labels))],
+        reason=reason,
+        facts=_facts(about, basis, said if verdict != "unchecked" else {}),
+        path=about.path,
+        command=shlex.join(
+            ["prpd-batch", "label", f"{about.archive}/{about.path}", "--as", answer]
+        ),
+        picture=picture,
     )
-    layers = {
-        "by_count": (".png", content, partial(pictures.by_count, cells)),
-        "frame": (".svg", axes, partial(pictures.frame, *axes)),
-        "colour_bar": (".svg", decades, partial(pictures.colour_bar, decades)),
-    }
-    return (pattern | {"by_source": None}) | {
-        layer: folder.plot(folder.plot_name(suffix, layer, made_from), draw)
-        for layer, (suffix, made_from, draw) in layers.items()
-    }
 
 
-def _colour_by_source(
-    folder: Folder, snapshot: Snapshot, basis: Basis, views: Mapping[int, RecordingView]
-) -> None:
+def _facts(about: Any, basis: Basis, said: Mapping[Any, Any]) -> list[tuple[str, str]]:
+    """What the recording cannot give is left out."""
+    magnitudes = {
+        "Largest": about.largest,
+        "Q_IEC": about.q_iec if about.unit == "C" else 0,
+        "Qm, 0 to 180°": about.qm_positive_half,
+        "Qm, 180 to 360°": about.qm_negative_half,
+        "Noise floor": about.noise_floor,
+    }
+    chances = sorted(((said.get(f"p_{name}", 0), name) for name in basis.classes), reverse=True)
+    facts = {
+        "Pulses": f"{about.pulses:,}" + f" in {about.duration_s:.4g} s" * (about.duration_s > 0),
+        "Rate": about.repetition_rate_hz > 0 and format_rate(about.repetition_rate_hz),
+        **{
+            name: size > 0 and format_magnitude(size, about.unit)
+            for name, size in magnitudes.items()
+        },
+        "Clipped": about.clipped_share > 0 and f"{about.clipped_share:.1%}",
+        "Sync": about.sync_fault,
+        "Probability": ", ".join(
+            f"{plain(name)} {p:.0%}" for p, name in chances if p >= _LEAST_SHOWN
+        ),
+        "Labelled": about.labels and f"{plain(about.labels)}, {_LABELLED[about.label_source]}",
+    }
+    return [(name, text) for name, text in facts.items() if text]
+
+
+def _colour_by_source(folder: Folder, evidence: Evidence, pictures: Mapping[int, Picture]) -> None:
     """The model is loaded only for a picture that the folder lacks."""
-    lacking = {}
-    for row, view in views.items():
-        for plot in view.plots if view.owners else ():
-            plot["by_source"] = folder.plot_name(".png", plot["by_count"], basis.model, view.owners)
-            if not folder.has(plot["by_source"]):
-                lacking[row] = join_labels(view.owners[:-1])
+    basis, lacking = evidence.basis, dict[int, Sequence[str]]()
+    for row, picture in pictures.items():
+        if owners := sorted(filter(basis.separates, sources_in(evidence.text("labels", row)))):
+            picture.by_source = folder.plot_name(".png", picture.file, basis.model, owners)
+            if not folder.has(picture.by_source):
+                lacking[row] = owners
     if not lacking:
         return
-    for row, _, windows in separate_many(snapshot, basis.model, pandas.Series(lacking)):
-        colours = [colour(owner, basis.classes) for owner in views[row].owners]
-        for plot in views[row].plots:
-            folder.plot(plot["by_source"], partial(_by_owner, snapshot, plot, windows, colours))
-
-
-def _by_owner(
-    snapshot: Snapshot, plot: Cells, windows: Sequence[NDArray[np.float32]], colours: list[str]
-) -> bytes:
-    shares = on_linear_axis(windows[plot["window"]], plot["log_base"], plot["charge_scale"])
-    return pictures.by_owner(_cells(snapshot, plot), shares, colours)
+    labels = pandas.Series(lacking).map(join_labels)
+    for row, _, windows in separate_many(evidence.snapshot, basis.model, labels):
+        colours = [colour(owner, basis.classes) for owner in (*lacking[row], NO_PD)]
+        draw_by_source(
+            folder, evidence.snapshot, pictures[row], windows[pictures[row].window], colours
+        )

@@ -1,51 +1,69 @@
 """The template engine. Every value is escaped, so names and paths stay text."""
 
-import math
-import shlex
-from datetime import datetime
+import re
 from functools import cache
 from typing import Any
 
 import jinja2
+import msgspec
+from markupsafe import Markup
 
 from prpd_batch.alarms.wording import format_rate, plain
 from prpd_batch.pd.units import format_magnitude
-from prpd_batch.reporting.colours import colour
-from prpd_batch.reporting.pages.folder import asset_page
+from prpd_batch.reporting.colours import COUNT_COLOURS, colour
+from prpd_batch.reporting.pages.folder import DATE_SCRIPT, PLOTS, TEMPLATES, Folder, asset_page
 
 
-def render(template: str, made_from: str, **values: Any) -> str:
-    return _environment().get_template(template).render(made_from=made_from, **values)
+def write_page(folder: Folder, page: str, template: str, made_from: str, **values: Any) -> None:
+    """The style sheet and the scripts are files that all pages share."""
+    root = "../" * page.count("/")
+
+    def shared(name: str) -> str:
+        source = TEMPLATES / name
+        return (
+            f"{root}{PLOTS}/{folder.plot(folder.plot_name(source.suffix, name), source.read_bytes)}"
+        )
+
+    values |= {"made_from": made_from, "root": root, "shared": shared}
+    folder.write_page(page, _environment().get_template(template).render(values))
 
 
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )
+    environment.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(
+        value
+    ).decode()
+    environment.globals |= {"count_colours": COUNT_COLOURS, "date_script": DATE_SCRIPT}
     environment.filters |= {
         "words": plain,
         "count": "{:,}".format,
         "day": "{:%Y-%m-%d}".format,
-        "minute": _minute,
-        "magnitude": lambda value, unit: format_magnitude(value, unit) if _given(value) else "–",  # noqa: RUF001
-        "rate": lambda value: format_rate(value) if _given(value) else "–",  # noqa: RUF001
+        "minute": "{:%Y-%m-%d %H:%M} UTC".format,
+        "magnitude": format_magnitude,
+        "rate": format_rate,
         "page": asset_page,
         "colour": colour,
-        "shell": shlex.quote,
+        "prose": _prose,
     }
-    environment.tests["given"] = _given
     return environment
 
 
-def _minute(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M} UTC"
-
-
-def _given(value: float | None) -> bool:
-    return value is not None and not math.isnan(value)
+def _prose(text: str) -> Markup:
+    """Sentences that quote a command or a column are for the screen, not for an asset's owner."""
+    sentences = []
+    for sentence in re.split(r"(?<=\.) ", text):
+        if "`" not in sentence:
+            sentences.append(Markup.escape(sentence))
+            continue
+        parts = enumerate(sentence.split("`"))
+        quoted = (Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in parts)
+        sentences.append(Markup('<span class="screen">{}</span>').format(Markup().join(quoted)))
+    return Markup(" ").join(sentences)
