@@ -83,10 +83,11 @@ def resolve_model(snapshot: Snapshot, name: str | None) -> str:
     if name is None and (current := current_model(snapshot)):
         return current
     known = model_ids(snapshot)
-    if not known:
-        raise UsageError("The store has no diagnoses yet. Run `prpd-batch score` first.")
     for model_id in reversed(known):
         if name in (model_id, model_id.partition("-")[0]):
             return model_id
-    problem = f"There is no model {name!r}" if name else "No model is current"
-    raise UsageError(f"{problem}. Name one of: {', '.join(known)}.")
+    if name in (None, STARTER):
+        command = f"score --model {name}" if name and known else "score"
+        raise UsageError(f"There are no such diagnoses yet. Run `prpd-batch {command}` first.")
+    choices = ", ".join(dict.fromkeys([STARTER, *known]))
+    raise UsageError(f"There is no model {name!r}. Name one of {choices}, or `prpd-batch train`.")
