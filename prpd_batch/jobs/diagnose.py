@@ -1,8 +1,7 @@
 """Diagnose recordings straight from their files, with no store, archive or manifest."""
 
-import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -40,20 +39,23 @@ class Diagnosis:
     def summary(self) -> str:
         note = ": PD activity, type not confirmed" if self.reason == "unchecked_setup" else ""
         lines = [f"{self.path} is {self.status}{note}", f"  {self.reason}: {REASONS[self.reason]}"]
-        if self.labels:
+        if self.status == "pd":
             chances = [f"{name} ({self.probability[name]:.0%})" for name in self.labels.split("+")]
-            kind = "Sources" if self.status == "pd" else "Suggested, not diagnosed"
-            lines.append(f"  {kind}: {', '.join(chances)}")
+            lines.append(f"  Sources: {', '.join(chances)}")
+        elif self.labels:  # a probability would claim more than is known
+            lines.append(f"  Suggested, not diagnosed: {self.labels}")
         lines += [f"    {part.describe(self.unit)}" for part in self.sources]
-        pulses, rate_hz, largest = map(
-            self.quantities.get, ("pulses", "repetition_rate_hz", "largest")
-        )
-        whole = [f"{pulses:,} pulses in all"]
-        if rate_hz and math.isfinite(rate_hz):
-            whole.append(f"{rate_hz:.3g} a second")
-        if largest and math.isfinite(largest):
-            whole.append(f"the largest {format_magnitude(largest, self.unit)}")
-        return "\n".join([*lines, f"  {', '.join(whole)}"])
+        return "\n".join([*lines, f"  In all: {', '.join(self._totals())}"])
+
+    def _totals(self) -> Iterator[str]:
+        known = {name: value for name, value in self.quantities.items() if value > 0}
+        yield f"{self.quantities['pulses']:,} pulses"
+        if "repetition_rate_hz" in known:
+            yield f"{known['repetition_rate_hz']:,.4g} a second"
+        if "largest" in known:
+            yield f"the largest {format_magnitude(known['largest'], self.unit)}"
+        if "q_iec" in known and self.unit == "C":
+            yield f"Q_IEC {format_magnitude(known['q_iec'], self.unit)}"
 
 
 @dataclass(frozen=True)

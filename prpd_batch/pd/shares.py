@@ -24,7 +24,7 @@ class SourceQuantities:
     average_current: float
 
     def describe(self, unit: str) -> str:
-        rate = "" if math.isnan(self.rate_hz) else f", {self.rate_hz:.3g} a second"
+        rate = "" if math.isnan(self.rate_hz) else f", {self.rate_hz:,.4g} a second"
         size = f", 95% of them below {format_magnitude(self.magnitude, unit)}"
         return f"{self.source}: {self.pulses:,.0f} pulses{rate}{size if self.pulses else ''}"
 
