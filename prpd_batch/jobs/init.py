@@ -25,8 +25,8 @@ class Site:
             lines.append(f"Left as they were: {', '.join(self.kept)}")
         lines += [
             f"Check the archives in {FILE_NAME}. Then, in that folder:",
-            "  prpd-batch run retrain   once, to fit a model on the manifest's labels",
             "  prpd-batch run nightly   every night; cluster/ has files that schedule it",
+            "  prpd-batch families      to label the recordings, and then `prpd-batch train`",
         ]
         return "\n".join(lines)
 
