@@ -24,8 +24,7 @@ _STRAYS = ((9, 1.1), (19, 1 / 60))
 _OWN_FLOOR_PULSES = 200  # a window with fewer takes the whole recording's floor
 _RARE_PULSES = 100  # that show a floor, if they are rare
 _SHELF_PULSES = 40  # twice the strays
-# In a calibrated circuit any floor below the first is ordinary, and one above the second is not.
-_QUIET_C, _LOUD_C = 5e-12, 20e-12
+_SECTORS = 16
 _SHORTEST_S = 0.2  # ten cycles
 _TRIGGER_ROWS = 12  # above the floor's edge
 
@@ -37,9 +36,6 @@ class ImageContext(NamedTuple):
     unit: str = ""
     supply_tested: bool = False  # its times were searched for a supply's frequency
     full_scale: float = math.nan  # of a count matrix
-
-    def row(self, magnitude: float) -> int:
-        return round(math.log2(magnitude) * ROWS_PER_OCTAVE) - self.log_base
 
 
 class Explained(NamedTuple):
@@ -108,10 +104,18 @@ def unexplained_pulses(log_counts: NDArray[np.uint32], duration_s: float) -> NDA
     counts = np.where(window.covered, 0.0, log_counts)
     if window.floor.doubt >= 1:
         return counts
-    # Noise is level, so in its rows a source is what rises above the quieter phases.
-    sectors = np.sort(log_counts.reshape(LOG_ROWS, 8, -1).mean(axis=2), axis=1)
-    level = np.where(window.floor.left_over, 0, sectors[:, 1:3].mean(axis=1))[:, None]
-    return np.where(counts > 1.1 * level + 4 * np.sqrt(level), counts - level, 0)
+    # Noise is level, so in its rows a source is what rises above the quietest phases.
+    noisy = ~window.floor.left_over[:, None]
+    level = counts.sum(axis=1, keepdims=True) * window.weight[:, None] / LOG_PHASE_BINS
+    filled = np.where(window.covered, level, counts) * noisy
+    sectors = filled.sum(axis=0).reshape(_SECTORS, -1).sum(axis=1)
+    is_quiet = sectors <= 1.1 * sectors.min() + 6 * np.sqrt(sectors.min())
+    quiet = np.repeat(is_quiet, LOG_PHASE_BINS // _SECTORS)
+    above = (filled - filled[:, quiet].mean(axis=1, keepdims=True)) * ~quiet
+    # Keep each row's total, which chance does not bias, in the cells that are above the level.
+    kept = above.clip(0)
+    kept *= (above.sum(axis=1).clip(0) / np.maximum(kept.sum(axis=1), 1e-9))[:, None]
+    return np.where(noisy, kept, counts)
 
 
 def explain(
@@ -166,18 +170,12 @@ def strengths(windows: Sequence[Trials]) -> tuple[float, float]:
 def _floor(per_row: NDArray[np.float64], duration_s: float, context: ImageContext) -> Floor:
     if per_row[1:].sum() < FLOOR_PULSES:
         nowhere = np.zeros(LOG_ROWS, np.bool_)
-        return Floor(0, ~nowhere, nowhere, nowhere, 0, False, 0.0)
-    calibrated = context.unit == "C"
-    # The shelves of radio noise are not seen in a calibrated circuit.
-    quiet_row = context.row(_QUIET_C) if calibrated else LOG_ROWS
-    floor = find_floor(per_row, duration_s, quiet_row, context.supply_tested)
-    # Where its shape leaves doubt, its size may settle it. A matrix has no threshold to shape it.
-    if (calibrated and floor.edge < quiet_row) or (
-        context.full_scale > 0 and floor.edge <= context.row(context.full_scale / 4)
-    ):
+        return Floor(0, ~nowhere, nowhere, nowhere, False, 0.0)
+    log_base, unit, supply_tested, full_scale = context
+    floor = find_floor(per_row, duration_s, log_base, unit == "C", supply_tested)
+    # A matrix has no threshold to shape its noise, which fills its lowest cells.
+    if 2 ** ((log_base + floor.edge) / ROWS_PER_OCTAVE) <= full_scale / 4:
         return floor._replace(imitable=False, doubt=0.0)
-    if calibrated and floor.middle > context.row(_LOUD_C) and floor.doubt >= FAINT:
-        return floor._replace(doubt=1.0)
     return floor
 
 

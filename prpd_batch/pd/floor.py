@@ -1,9 +1,10 @@
 """Which magnitudes noise explains: the floor, its tail, and radio carriers just above it.
 
 The floor is the lowest population. Noise falls away above it, where a source makes a shelf or a
-hump. Measured noise has shelves too, but they are low and joined to the floor.
+hump. Radio noise has shelves too, but they are low and joined to the floor.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +17,18 @@ FLOOR_PULSES = 20  # fewer show no floor
 RARE_HZ = 8
 _HALF = ROWS_PER_OCTAVE // 2
 _EDGE = 8  # a population ends where its density is this many times below its peak
-_SHELF_ROWS = 2 * ROWS_PER_OCTAVE  # above the floor's edge
 _HIGHEST_ROWS = 4 * ROWS_PER_OCTAVE  # above the floor's first peak
 _CLOSE_ROWS, _RARE_ROWS = 22, 12  # above the threshold
+# A shelf's height above the floor's edge, and the height of a sparse floor. Radio noise is taller.
+_RADIO_ROWS, _CALIBRATED_ROWS = (16, 22), (6, 17)
 _TAIL = 2 ** (-3 / ROWS_PER_OCTAVE)  # a tail falls at least as the cube of magnitude
 _CARRIER_ROWS, _MAX_CARRIERS = 5, 3
 # A carrier looks like corona that has lost sync, so it may lie far up only if the times tell.
 _NEAR_ROWS, _FAR_ROWS = 2 * ROWS_PER_OCTAVE, 3 * ROWS_PER_OCTAVE
 _PARTICLE_RATE_HZ = 150  # a particle lands at most about twice a cycle
 _STEADY_RATE_HZ = 40  # about once a cycle
-_TALLEST_SPARSE_ROWS = 2.75 * ROWS_PER_OCTAVE
+# In a calibrated circuit any floor below the first is ordinary, and one above the second is not.
+_QUIET_ROW, _LOUD_ROW = (round(math.log2(q) * ROWS_PER_OCTAVE) for q in (5e-12, 10e-12))
 
 
 class Floor(NamedTuple):
@@ -33,7 +36,6 @@ class Floor(NamedTuple):
     left_over: NDArray[np.bool_]  # (160,): the rows that noise does not explain
     carriers: NDArray[np.bool_]  # (160,)
     shelf: NDArray[np.bool_]  # (160,): the rows that only a shelf explains
-    middle: int  # the row of the body's median
     imitable: bool  # a source could make the body: it is sparse, or peaks well above threshold
     doubt: float  # that the body is noise at all: from 1 on it is not
 
@@ -44,39 +46,47 @@ class Floor(NamedTuple):
 
 @compiled
 def find_floor(
-    per_row: NDArray[np.float64], duration_s: float, quiet_row: int, supply_tested: bool
+    per_row: NDArray[np.float64],
+    duration_s: float,
+    log_base: int,
+    calibrated: bool,
+    supply_tested: bool,
 ) -> Floor:
-    """From the pulses in each of 160 rows.
-
-    Above `quiet_row`, noise must keep close to the instrument's threshold.
-    """
+    """From the pulses in each of 160 rows, which are charges if `calibrated`."""
+    shelf_rows, sparse_rows = _CALIBRATED_ROWS if calibrated else _RADIO_ROWS
     counts = _without_steps(per_row)
     counts[0] = 0  # magnitudes of zero
     ahead = np.zeros(LOG_ROWS + 1)  # the pulses in the half octave from each row up
     for row in range(LOG_ROWS):
         ahead[row] = counts[row : row + _HALF].sum()
     first_peak, edge = _body(ahead)
-    threshold = _threshold(counts) or first_peak
-    highest = min(first_peak + _HIGHEST_ROWS, max(threshold + _CLOSE_ROWS, quiet_row))
+    cut = _threshold(counts)
+    threshold, highest = cut or first_peak, first_peak + _HIGHEST_ROWS
+    if calibrated:
+        highest = min(highest, max(threshold + _CLOSE_ROWS, _QUIET_ROW - log_base))
     # Noise that crosses the threshold only rarely does not cross it by much.
     if counts[:edge].sum() < RARE_HZ * duration_s:
         highest = min(highest, threshold + _RARE_ROWS)
     edge = min(edge, highest)
     body = counts[:edge]
-    sparse = bool(body.sum() <= _PARTICLE_RATE_HZ * duration_s)
-    doubt = _doubt(body, duration_s) if sparse else 0.0
+    middle, sparse = quantile_row(body, 0.5), body.sum() <= _PARTICLE_RATE_HZ * duration_s
+    imitable = bool(sparse or middle > threshold + _RARE_ROWS)
+    doubt = _doubt(body, duration_s, sparse_rows) if sparse else 0.0
+    # Where its shape leaves doubt, its size may settle it.
+    if calibrated and log_base + edge < _QUIET_ROW:
+        imitable, doubt = False, 0.0
+    elif calibrated and log_base + middle > _LOUD_ROW and (doubt or not (cut or supply_tested)):
+        doubt = max(doubt, 1.0)
 
     carriers = np.zeros(LOG_ROWS, np.bool_)
-    top, dense = quantile_row(body, 0.9), _PARTICLE_RATE_HZ * duration_s
+    top, least = quantile_row(body, 0.9), min(body.sum() / 4, _STEADY_RATE_HZ * duration_s)
     for _ in range(_MAX_CARRIERS):
-        _mark_carrier(counts, carriers, edge, top + _NEAR_ROWS, min(body.sum() / 4, dense))
+        _mark_carrier(counts, carriers, edge, top + _NEAR_ROWS, least)
         if supply_tested:
-            _mark_carrier(counts, carriers, edge, top + _FAR_ROWS, dense)
-    left_over = _beyond_tail(ahead, carriers, edge, min(edge + _SHELF_ROWS, highest))
+            _mark_carrier(counts, carriers, edge, top + _FAR_ROWS, _PARTICLE_RATE_HZ * duration_s)
+    left_over = _beyond_tail(ahead, carriers, edge, min(edge + shelf_rows, highest))
     shelf = _beyond_tail(ahead, carriers, edge, edge) & ~left_over
-    middle = quantile_row(body, 0.5)
-    imitable = sparse or middle > threshold + _RARE_ROWS
-    return Floor(edge, left_over, carriers, shelf, middle, imitable, doubt)
+    return Floor(edge, left_over, carriers, shelf, imitable, doubt)
 
 
 @compiled
@@ -117,10 +127,10 @@ def _body(ahead: NDArray[np.float64]) -> tuple[int, int]:
 
 
 @compiled
-def _doubt(body: NDArray[np.float64], duration_s: float) -> float:
+def _doubt(body: NDArray[np.float64], duration_s: float, tallest_rows: int) -> float:
     """Sparse noise is narrow, and cut off below by the instrument's threshold."""
     rate_hz, lowest = body.sum() / duration_s, quantile_row(body, 0.01)
-    tallness = (quantile_row(body, 0.95) - quantile_row(body, 0.05)) / _TALLEST_SPARSE_ROWS
+    tallness = (quantile_row(body, 0.95) - quantile_row(body, 0.05)) / tallest_rows
     fullest = 0.0
     for row in range(lowest, len(body)):
         fullest = max(fullest, body[row : row + 3].sum())

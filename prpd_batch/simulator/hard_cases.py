@@ -127,7 +127,8 @@ def _defect(kind: str, source: str, rng: Generator) -> Recording:
             start = rng.uniform(0, cycles - length)
             specimens = [_kept(specimens[0], lambda t, _: (t > start) & (t < start + length))]
         case "clipped":
-            typical_c = np.quantile(abs(specimens[0].fire(rng, 500).coulombs), rng.uniform(0, 0.5))
+            sizes_c = np.r_[0, abs(specimens[0].fire(rng, 500).coulombs)]
+            typical_c = np.quantile(sizes_c, rng.uniform(0, 0.5))
             instrument = replace(instrument, clipping_c=max(typical_c, 8 * instrument.threshold_c))
     if kind == "sparse" or (kind.startswith("beside_") and rng.random() < 0.5):
         fired = len(specimens[0].fire(rng, 500).cycles) * cycles / 500

@@ -104,6 +104,17 @@ def test_a_sparse_cloud_with_nothing_under_it_is_no_floor(make):
     assert reason(make.anywhere(600, 100, 0.6)) == "no_floor"
 
 
+def test_a_dense_band_of_many_picocoulombs_is_a_floor_only_if_its_times_say_so(make):
+    band = make.anywhere(20_000, 50)
+    assert reason(band) == "only_noise"
+    assert reason(band, timed=False) == "no_floor"
+
+
+def test_a_cloud_that_rises_out_of_the_floor_is_no_tail_of_it(make):
+    seconds, _ = make.anywhere(400, 1)
+    assert reason(make.floor(), (seconds, make.rng.uniform(1, 8, 400))) == "above_floor"
+
+
 def test_evidence_is_summed_over_windows_whose_axes_differ(make):
     rare = make.clusters(24, 1000, [45, 225], spread=1, duration_s=720)
     assert len({p.log_base for p in binned(make.floor(720, 20), rare).patterns}) > 3
@@ -163,3 +174,9 @@ def test_what_is_left_over_is_the_source(make):
     left = unexplained_pulses(binned(*site).patterns[0].log_counts, 10.0)
     assert left.sum() == pytest.approx(500, rel=0.05)
     assert left[:, 40:56].sum() == pytest.approx(left.sum(), rel=0.02)
+
+
+def test_a_wide_source_with_no_noise_under_it_is_left_whole(make):
+    source = make.clusters(5000, 100, [45, 225], 25, spread=0.8)
+    left = unexplained_pulses(binned(source).patterns[0].log_counts, 10.0)
+    assert left.sum() == pytest.approx(5000, rel=0.05)
