@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prpd_batch.errors import RejectedError
+from prpd_batch.pd.compiled import compiled
 from prpd_batch.pd.patterns import bin_recording
 from prpd_batch.pd.pulses import RECORD, Block, Pulses
 from tests.exports import histogram, pulses
@@ -214,3 +215,9 @@ def test_a_particle_and_a_synchronised_source_show_no_lost_sync():
 def test_magnitudes_that_cannot_be_coulombs_are_rejected(typical):
     with pytest.raises(RejectedError, match="`unit`"):
         bin_recording(stream(*pulses(0, typical=typical)))
+
+
+def test_a_kernel_that_has_nowhere_to_be_cached_still_runs():
+    names = {}
+    exec(compile("def double(x): return 2 * x", "/nowhere/kernel.py", "exec"), names)
+    assert compiled(names["double"])(2) == 4
