@@ -49,6 +49,7 @@ def test_what_a_page_shows_works(page, demo, tmp_path, monkeypatch):
         "bay3/2026-04-03/unit1.1.Q": lambda: first("path"),
         "bay3/2026-04-03": lambda: first("path"),
         "recording.PD": lambda: f"archive/{first('path')}",
+        "corona": lambda: "corona_air",
         "bay3": lambda: first("asset"),
         "7394baad0d": lambda: prpd_batch.status().open_alarms[0].id,
     }

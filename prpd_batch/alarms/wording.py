@@ -107,7 +107,7 @@ def source_reason(channel: Channel, track: Track, rules: Collection[str]) -> str
 def _presence(channel: Channel, track: Track, subject: str) -> str:
     day, share = f"{track.first_seen:%Y-%m-%d}", f"{track.seen:,} of {track.of:,}"
     if not track.dated:
-        return f"{subject} is in {share} recordings. {_ONLY_MTIMES}"
+        return f"{subject} is in {share} recording{'s' * (track.of > 1)}. {_ONLY_MTIMES}"
     if track.from_the_start and channel.repaired:
         return f"{subject} is there after the repair of {channel.repaired:%Y-%m-%d}, in {share}."
     if track.from_the_start and track.of == 1:

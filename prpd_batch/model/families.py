@@ -1,5 +1,6 @@
 """Grouping a store's recordings by how they look, so that one label serves many."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +47,7 @@ def group(snapshot: Snapshot, count: int) -> tuple[Space, pandas.DataFrame]:
     shuffled = about.sort_values("hash_key")
     turn = shuffled.groupby(["asset", "channel"]).cumcount().sort_values(kind="stable")
     sample = np.sort(turn.index[:SAMPLE_RECORDINGS])
-    embeddings = np.concatenate([batch for _, batch in embed_recordings(snapshot, sample)])
+    embeddings = np.concatenate([batch for _, batch in _embedded(snapshot, sample)])
     space = Space.of(embeddings, count)
     others = _placed(snapshot, space, about.index.difference(pandas.Index(sample)).to_numpy())
     return space, pandas.concat([_table(space, sample, embeddings), others]).sort_index()
@@ -117,10 +118,19 @@ def suggestions(snapshot: Snapshot, model_id: str) -> "pandas.Series[str]":
     return answers[answers != ""]
 
 
+def _embedded(
+    snapshot: Snapshot, rows: NDArray[np.int64]
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
+    """With a feature that sets blank recordings apart, so that none stands for a defect."""
+    for batch, embeddings in embed_recordings(snapshot, rows) if len(rows) else ():
+        is_blank = ~embeddings.any(axis=1, keepdims=True)
+        yield batch, np.hstack([embeddings, is_blank.repeat(embeddings.shape[1] // 8, axis=1)])
+
+
 def _placed(snapshot: Snapshot, space: Space, rows: NDArray[np.int64]) -> pandas.DataFrame:
     parts = [_table(space, rows[:0], space.sample[:0])]
     with progress("Placing recordings", len(rows)) as advance:
-        for batch, embeddings in embed_recordings(snapshot, rows) if len(rows) else ():
+        for batch, embeddings in _embedded(snapshot, rows):
             parts.append(_table(space, batch, embeddings))
             advance(len(batch))
     return pandas.concat(parts)

@@ -2,7 +2,7 @@
 
 usage: python -m tests.benchmarks.scale SCRATCH MODEL_STORE [PART]...
 
-The parts are stores, rescore, quiet, memory, nights and driver.
+The parts are stores, families, rescore, quiet, memory, nights and driver.
 
 MODEL_STORE holds a fitted default model. `stores` needs 5 GB in SCRATCH and `memory` 10 GB.
 """
@@ -72,6 +72,14 @@ def rescore(scratch, model_store):
     cost = measure(*CLI, "score", "--store", store, "--json")
     count = json.loads(cost.output)["recordings"]
     print(f"Scoring {count:,}: {count / cost.seconds:,.0f} a second, {cost.peak_mb:.0f} MB")
+
+
+def families(scratch, _model_store):
+    """After `stores`: group the largest store."""
+    out = fresh(scratch / "pages")
+    cost = measure(*CLI, "families", "--store", scratch / "store1000000", "--out", out, "--json")
+    count = json.loads(cost.output)["recordings"]
+    print(f"Grouping {count:,}: {cost.seconds:.0f} s, {cost.peak_mb:.0f} MB")
 
 
 def quiet(scratch, model_store):
