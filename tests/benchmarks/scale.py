@@ -167,6 +167,8 @@ def driver(scratch, model_store):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (stores, rescore, quiet, memory, nights, driver)}
+    parts = {
+        part.__name__: part for part in (stores, families, rescore, quiet, memory, nights, driver)
+    }
     for name in sys.argv[3:] or parts:
         parts[name](Path(sys.argv[1]).resolve(), sys.argv[2])
