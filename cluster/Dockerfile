@@ -16,6 +16,8 @@ RUN uv pip install --system --no-cache --compile-bytecode --torch-backend "$TORC
     /wheels/*.whl "ray[default]"
 
 ENV RAY_USAGE_STATS_ENABLED=0
+# Where GKE mounts the GPU driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 1000
 WORKDIR /site
 CMD ["prpd-batch", "run", "nightly"]

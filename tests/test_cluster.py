@@ -39,7 +39,7 @@ def text_of(name):
 def calls(program, text):
     """The arguments of each call of `program` in a script or a unit."""
     code = re.sub(r"#.*", "", text).replace("\\\n", "")
-    return [shlex.split(rest) for rest in re.findall(rf"(?:^|\s){program} ([^&\n]*)", code)]
+    return [shlex.split(rest) for rest in re.findall(rf"(?:^|[\s']){program} ([^&\n]*)", code)]
 
 
 def validate(manifest):
@@ -57,6 +57,22 @@ def test_shellcheck_accepts_the_slurm_scripts():
     shellcheck = shutil.which("shellcheck", path=Path(sys.executable).parent)
     checked = subprocess.run([shellcheck, *SCRIPTS], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+@pytest.mark.parametrize(("starts", "trains", "code"), [(1, 1, 0), (0, 1, 1), (1, 0, 1)])
+def test_the_training_job_fails_unless_it_trained(tmp_path, starts, trains, code):
+    """With stand-ins, installed as a tool is: only prpd-batch is on the path."""
+    (tool := tmp_path / "tool").mkdir()
+    for file, text in {
+        tmp_path / "srun": 'exec "$@"',
+        tool / "ray": 'shift 6; "$@"; exit 0' if starts else "exit 0",
+        tool / "prpd-batch": f"exit {1 - trains}",
+    }.items():
+        file.write_text(f"#!/bin/sh\n{text}\n")
+        file.chmod(0o755)
+    (tmp_path / "prpd-batch").symlink_to(tool / "prpd-batch")
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "SLURMD_NODENAME": "a", "SLURM_JOB_NUM_NODES": "2"}
+    assert subprocess.run(["bash", CLUSTER / "slurm/train.sbatch"], env=env).returncode == code
 
 
 def test_kubernetes_accepts_the_cronjob_and_the_pods_of_the_rayjob():
@@ -101,6 +117,6 @@ def test_nothing_runs_as_root_or_overlaps_itself():
 
 
 def test_versions_follow_the_package():
-    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert f"ray[train]=={RAY['rayVersion']}" in dependencies
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["uv"]
+    assert f"ray=={RAY['rayVersion']}" in dependencies["constraint-dependencies"]
     assert all(f":{__version__}" in pod["containers"][0]["image"] for pod in PODS)

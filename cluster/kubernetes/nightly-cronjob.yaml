@@ -33,6 +33,9 @@ spec:
               image: prpd-batch:0.2.0  # built from ../Dockerfile, under your registry's name
               command: [prpd-batch, run, nightly]
               workingDir: /site
+              env:
+                - name: OMP_NUM_THREADS  # or torch would size its threads by the host
+                  valueFrom: {resourceFieldRef: {resource: limits.cpu}}
               resources:
                 requests: {cpu: "2", memory: 4Gi}
                 limits: {cpu: "4", memory: 8Gi}

@@ -9,6 +9,9 @@
 #SBATCH --time=12:00:00
 set -euo pipefail
 
+# An install as a tool exposes prpd-batch alone. Dask and Ray lie beside its real file.
+PATH="$(dirname "$(readlink -f "$(command -v prpd-batch)")"):$PATH"
+
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
 export DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=120s
 scheduler="tls://${SLURMD_NODENAME}:8786"

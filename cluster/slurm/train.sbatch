@@ -10,9 +10,17 @@
 #SBATCH --time=02:00:00
 set -euo pipefail
 
+# An install as a tool exposes prpd-batch alone. Dask and Ray lie beside its real file.
+PATH="$(dirname "$(readlink -f "$(command -v prpd-batch)")"):$PATH"
+
 RAY_AUTH_TOKEN="$(openssl rand -hex 32)"
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 
 # symmetric-run starts Ray on every node, waits for all of them, and runs the command on the head.
+# It exits with 0 even if Ray never started, so the command leaves word of its success.
+trained="$(mktemp -u "$PWD/.trained-XXXXXX")"
+trap 'rm -f "$trained"' EXIT
+# shellcheck disable=SC2016
 srun ray symmetric-run --address "${SLURMD_NODENAME}:6379" --min-nodes "$SLURM_JOB_NUM_NODES" -- \
-    prpd-batch train --address auto
+    sh -c 'prpd-batch train --address auto && touch "$0"' "$trained"
+[[ -e "$trained" ]] || { echo "Nothing was trained: see Ray's messages above." >&2; exit 1; }

@@ -11,6 +11,7 @@ import json
 import shutil
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import psutil
 
 import prpd_batch
 from prpd_batch.jobs.ingest import ingest
+from prpd_batch.store.repository import Store
 from tests.benchmarks.filler import adopt_model, fill
 from tests.benchmarks.timing import CLI, disk_use, fresh, measure, settle, write_recording
 
@@ -45,6 +47,11 @@ def new_recordings(archive, count, pulses, first=0):
     return archive
 
 
+def _as_settled(rows, snapshot):
+    """Or ingest would find that the filler's recordings repeat each other."""
+    snapshot.set_attrs("recordings", {"rows_settled": rows})
+
+
 def stores(scratch, model_store):
     tonight = new_recordings(fresh(scratch / "tonight"), 1000, 18_000, first=5000)
     seeds = new_recordings(fresh(scratch / "seeds"), 125, 500)
@@ -54,6 +61,7 @@ def stores(scratch, model_store):
         adopt_model(model_store, store)
         prpd_batch.score(store=store)
         fill(store, size)
+        Store(store).write("Settle", partial(_as_settled, size))
         prpd_batch.update_alarms(store=store)
         settle()
         read = measure(sys.executable, "-c", READ, store)
