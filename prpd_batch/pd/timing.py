@@ -77,13 +77,17 @@ def read_timing(
     frequency_hz, pulses = frequency_hz if frequency_hz > 0 else 50.0, int(whole.log_counts.sum())
     in_doubt = max(locked, excess, in_one_window) >= FAINT and 0 < pulses <= _CYCLE_PULSES
     by_cycle = math.nan
-    if in_doubt and not _is_plain(whole, first, pulses, frequency_hz):
+    if in_doubt and not _shows_early(whole, first, pulses, frequency_hz):
         by_cycle = _activity_by_cycle(first(pulses), context, spans_s, frequency_hz)
+    # A plain source that clusters once or twice a cycle shows that sync holds.
+    is_plain = locked > _PLAIN and not by_cycle < _PLAIN
+    if is_plain and _resultant(whole.log_counts.sum(axis=0)) >= _SMEARED:
+        return Timing(supply_lock=0.0, activity_by_cycle=by_cycle)
     timing = _supply(whole, first, floor_too=excess < _PLAIN or by_cycle < 1)
     return timing._replace(activity_by_cycle=by_cycle)
 
 
-def _is_plain(
+def _shows_early(
     whole: Explained, first: Callable[[int], TimedPulses], pulses: int, frequency_hz: float
 ) -> bool:
     """Most sources show in their first pulses, which saves reading the rest again."""
