@@ -1,6 +1,7 @@
 """Diagnose recordings straight from their files, with no store, archive or manifest."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -18,11 +19,13 @@ from prpd_batch.model.setups import HOW_TO_CHECK
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.patterns import Pattern
 from prpd_batch.pd.shares import SourceQuantities
-from prpd_batch.pd.units import format_magnitude
+from prpd_batch.pd.units import ARBITRARY, format_magnitude
 from prpd_batch.pd.verdict import REASONS
 from prpd_batch.store.recordings import QUANTITIES
 
 _PICTURES, _MOST_PLOTTED = (".png", ".svg", ".pdf"), 20
+# Readers point to the manifest, whose columns are options here.
+_MANIFEST_COLUMN = re.compile(r"`(unit|layout)` in the manifest|the manifest's `(unit|layout)`")
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,10 @@ class Diagnoses:
         if self.recordings:
             origin = " (fitted on simulated data)" if self.model_simulated else ""
             lines.append(f"By {self.model}{origin}." + (f" Drew {self.plot}." if self.plot else ""))
+        if any(one.unit == ARBITRARY for one in self.recordings):
+            lines.append(
+                f"{ARBITRARY} is an arbitrary unit. If you know the real one, give --unit."
+            )
         if any(one.reason == "unchecked_setup" for one in self.recordings):
             lines.append(f"{HOW_TO_CHECK} All of that follows `prpd-batch ingest FOLDER`.")
         return "\n".join(lines)
@@ -101,9 +108,10 @@ def diagnose(
     found, shown, rejected = {}, {}, []
     for path in paths:
         try:
-            columns, patterns = decode_file(path, unit, layout)
+            columns, patterns = _decode(choice, path, unit, layout)
         except RejectedError as error:
-            rejected.append(Rejection(path, error.reason, error.message))
+            message = _MANIFEST_COLUMN.sub(r"--\1\2", error.message)
+            rejected.append(Rejection(path, error.reason, message))
             continue
         # A pattern such as `*` names a recording by each of its files.
         if (key := (os.path.splitext(path)[0], columns["hash"])) not in found:  # noqa: PTH122
@@ -127,6 +135,17 @@ def _check_options(paths: list[str], phase_reference: str, plot: Location | None
         raise UsageError(f"A plot's name ends in one of {', '.join(_PICTURES)}; {plot} does not.")
     if plot and len({Path(path).with_suffix("") for path in paths}) > _MOST_PLOTTED:
         raise UsageError(f"One plot holds up to {_MOST_PLOTTED} recordings. Name fewer.")
+
+
+def _decode(
+    choice: Choice, path: str, unit: str | None, layout: str
+) -> tuple[dict[str, Any], list[Pattern]]:
+    try:
+        return decode_file(path, unit, layout)
+    except RejectedError as error:
+        if unit or error.reason != "not_coulombs" or choice.model.card.design.reads_magnitude:
+            raise
+    return decode_file(path, ARBITRARY, layout)  # this model's answer needs no unit
 
 
 def _diagnose(

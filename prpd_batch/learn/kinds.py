@@ -36,6 +36,7 @@ class SuperposedDesign(Struct, frozen=True, forbid_unknown_fields=True, tag="sup
 
 class PaperDesign(Struct, frozen=True, forbid_unknown_fields=True, tag="paper"):
     image: ClassVar[str] = "binary"
+    reads_magnitude: ClassVar[bool] = False  # the image does not say what its scale is
 
     filters: _Width = 36
     dense: tuple[_Width, _Width] = (128, 64)

@@ -98,7 +98,7 @@ class LoadedModel:
             whole = windows.log_counts[at, None]
             own[:, :-1] *= np.where(whole, counts[at, None] / np.maximum(whole, 1), 1)
             own[:, -1] = (1 - own[:, :-1].sum(axis=1)).clip(0)
-            base, duration_s = windows.log_base[at], windows.duration_s[at].sum()
+            base, duration_s = windows.log_base[at], float(windows.duration_s[at].sum())
             sources = [
                 source_quantities(str(name), pulses, base, duration_s)
                 for name, pulses in zip(classes[named[number]], per_row, strict=True)

@@ -60,6 +60,16 @@ def test_a_stores_model_answers_as_in_the_store_and_only_suggests_elsewhere(labo
     assert diagnose("new.PD", model="starter", store=store).model == "starter"
 
 
+def test_a_file_with_no_unit_needs_one_only_for_a_model_that_reads_magnitude(laboratory, tmp_path):
+    write(tmp_path / "volts.PD", *pulses(0, typical=0.02))
+    result = diagnose("volts.PD")
+    [one] = result.recordings
+    assert (one.labels, one.unit, "--unit" in result.summary()) == ("corona", "a.u.", True)
+    [refusal] = diagnose("volts.PD", store=laboratory / "store").rejected
+    assert "--unit" in refusal.message
+    assert "manifest" not in refusal.message
+
+
 @pytest.mark.parametrize(
     ("files", "options", "message"),
     [
