@@ -17,7 +17,7 @@ FAINT = 0.7
 
 # The -ln(chance) and the depth that count as locked. Among millions of pulses, a noise floor's
 # slight ripple is significant too. Those apart from the floor get fewer tests, so need less.
-_LOCKED, _DEPTH = 16.0, 0.1
+_LOCKED, _DEPTH, _DEPTH_CARRIER = 16.0, 0.1, 0.03
 _LOCKED_APART, _DEPTH_APART = 7.5, 0.4
 # Strays may number so many, and so many more each second. The lower of the two limits holds.
 _STRAYS = ((9, 1.1), (19, 1 / 60))
@@ -156,7 +156,8 @@ def strengths(windows: Sequence[Trials]) -> tuple[float, float]:
     """`Evidence.locking` and `excess`: the strongest of any one window, and of their sum."""
 
     def of(trials: Trials, tries: int) -> tuple[float, float]:
-        locked = locking(trials.sums, _DEPTH) / (_LOCKED + math.log(tries))
+        surprise = max(locking(trials.sums, _DEPTH), locking(trials.sums_apart, _DEPTH_CARRIER))
+        locked = surprise / (_LOCKED + math.log(tries))
         few_locked = locking(trials.sums_apart, _DEPTH_APART) / (_LOCKED_APART + math.log(tries))
         strays = min(some + rate_hz * trials.duration_s for some, rate_hz in _STRAYS)
         return max(locked, few_locked), trials.left_over / strays

@@ -26,6 +26,7 @@ _CARRIER_ROWS, _MAX_CARRIERS = 5, 3
 # A carrier looks like corona that has lost sync, so it may lie far up only if the times tell.
 _NEAR_ROWS, _FAR_ROWS = 2 * ROWS_PER_OCTAVE, 3 * ROWS_PER_OCTAVE
 _PARTICLE_RATE_HZ = 150  # a particle lands at most about twice a cycle
+_SOME_DOUBT = 0.8  # enough to bear out a model
 _STEADY_RATE_HZ = 40  # about once a cycle
 # In a calibrated circuit any floor below the first is ordinary, and one above the second is not.
 _QUIET_ROW, _LOUD_ROW = (round(math.log2(q) * ROWS_PER_OCTAVE) for q in (5e-12, 10e-12))
@@ -83,7 +84,7 @@ def find_floor(
     for _ in range(_MAX_CARRIERS):
         _mark_carrier(counts, carriers, edge, top + _NEAR_ROWS, least)
         if supply_tested:
-            _mark_carrier(counts, carriers, edge, top + _FAR_ROWS, _PARTICLE_RATE_HZ * duration_s)
+            _mark_carrier(counts, carriers, edge, top + _FAR_ROWS, 2 * _STEADY_RATE_HZ * duration_s)
     left_over = _beyond_tail(ahead, carriers, edge, min(edge + shelf_rows, highest))
     shelf = _beyond_tail(ahead, carriers, edge, edge) & ~left_over
     return Floor(edge, left_over, carriers, shelf, imitable, doubt)
@@ -134,9 +135,11 @@ def _doubt(body: NDArray[np.float64], duration_s: float, tallest_rows: int) -> f
     fullest = 0.0
     for row in range(lowest, len(body)):
         fullest = max(fullest, body[row : row + 3].sum())
-    if body[lowest : lowest + 3].sum() > fullest / 3:
+    least = quantile_row(body, 0.0)
+    no_tail = body[least : least + 2].sum() > body[least + 2 : least + 4].sum() / 4
+    if no_tail and body[lowest : lowest + 3].sum() > fullest / 3:
         return tallness if tallness >= 1 else 0.0
-    return max(tallness, 1.0 if rate_hz < _STEADY_RATE_HZ else 0.8)
+    return max(tallness, 1.0 if rate_hz < _STEADY_RATE_HZ else _SOME_DOUBT)
 
 
 @compiled

@@ -18,6 +18,9 @@ _WAVES = np.exp(2j * np.pi * np.outer(np.arange(LOG_PHASE_BINS), _HARMONICS) / L
 _COUNT, _HALF = len(_HARMONICS), ROWS_PER_OCTAVE // 2
 # Few sources show only in the higher harmonics, so chance should not get as many tries there.
 _HANDICAP = np.array([0.0, 0, 0, 3, 3, 2, 4])
+# A floor's ripple is smooth, and an instrument's slots of phase beat with the columns in even
+# harmonics. So the third and sixth harmonics may be shallower.
+_DEPTHS = np.array([0.0, 1, 1, 0.3, 1, 0.5, 1])
 
 # By band and harmonic: the resultant's two parts, and the sum of each trial's squared resultant.
 # For harmonic 0 those are the pulses, 0 and the trials. The sums of windows can be added.
@@ -56,7 +59,7 @@ def sums_by_cycle(
     level = np.zeros((LOG_ROWS, _COUNT), np.complex128)
     lowest, highest = _HALVES, 0
     for row in rows:
-        lowest = min(lowest, row // _HALF)
+        lowest = min(lowest, max(row // _HALF - 1, 0))  # the octave that ends with it counts too
     for row in range(lowest * _HALF, LOG_ROWS):
         level[row] = _level_noise(covered[row])
     for i in range(len(rows)):
@@ -75,14 +78,14 @@ def sums_by_cycle(
 def locking(sums: Sums, least_depth: float) -> float:
     """-ln of the chance that noise favours some phases as much as the best band does.
 
-    A band counts if its mean resultant is longer than `least_depth`.
+    A band counts if its mean resultant is longer than `least_depth`, once or twice a cycle.
     """
     best = 0.0
     for band in sums:
         pulses, trials = band[0, 0], band[0, 2]
         for h in range(1, _COUNT):
             power = band[h, 0] ** 2 + band[h, 1] ** 2
-            if trials > 1 and power > (least_depth * pulses) ** 2:
+            if trials > 1 and power > (least_depth * _DEPTHS[h] * pulses) ** 2:
                 z = min(power / band[h, 2], trials)
                 # Zar's approximation, which holds for a handful of trials too.
                 surprise = 1 + 2 * trials - math.sqrt(1 + 4 * trials * (1 + trials - z))

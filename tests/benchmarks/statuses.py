@@ -56,7 +56,7 @@ def show(title, table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a new folder")
-    parser.add_argument("--seed", type=int, default=1000, help="of the first simulated archive")
+    parser.add_argument("--seed", type=int, default=2000, help="of the first simulated archive")
     parser.add_argument("--archive", help="labelled recordings, in place of the simulated ones")
     parser.add_argument("--trained", help="a store whose `superposed` model is tried too")
     given = parser.parse_args()

@@ -101,7 +101,8 @@ def test_clipped_pulses_are_no_carrier(make):
 
 
 def test_a_sparse_cloud_with_nothing_under_it_is_no_floor(make):
-    assert reason(make.anywhere(600, 100, 0.6)) == "no_floor"
+    for spread in (0.1, 0.6):
+        assert reason(make.anywhere(600, 100, spread)) == "no_floor"
 
 
 def test_a_dense_band_of_many_picocoulombs_is_a_floor_only_if_its_times_say_so(make):
@@ -143,6 +144,12 @@ def test_times_tell_a_carrier_from_corona_of_the_same_size(make):
     carrier, corona = make.anywhere(3000, 5, 0.05), make.clusters(3000, 5, [270], spread=0.05)
     assert reason(make.floor(), carrier, phase_hz=50.7) == "only_noise"
     assert reason(make.floor(), corona, phase_hz=50.7) == "sync_lost"
+
+
+@pytest.mark.parametrize(("count", "pc"), [(1500, 6), (150, 4.2)])
+def test_corona_shows_within_a_dense_carrier_and_just_under_it(make, count, pc):
+    site = make.floor(), make.anywhere(30_000, 6, 0.03)
+    assert reason(*site, make.clusters(count, pc, [270], spread=0.05)) == "phase_locked"
 
 
 def test_bursts_are_noise_only_where_times_show_them(make):
