@@ -16,9 +16,9 @@ import prpd_batch.jobs.ingest as ingest
 from prpd_batch.cli import main
 from prpd_batch.engines import dask
 from prpd_batch.model import scoring
-ingest._BATCH_SOURCES = 8
-ingest._BATCHES_PER_WORKER = scoring.BATCHES_PER_WORKER = 1
-ingest._ROUND_S = dask.ROUND_S = 0
+commit._BATCH_ITEMS = 8
+commit._BATCHES_PER_WORKER = scoring.BATCHES_PER_WORKER = 1
+dask.ROUND_S = 0
 scoring.BATCH_PATTERNS = 32
 if __name__ == "__main__":
     print("started", file=sys.stderr, flush=True)

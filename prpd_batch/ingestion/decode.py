@@ -16,7 +16,7 @@ from prpd_batch.pd.patterns import Pattern, bin_recording
 from prpd_batch.pd.units import UNITS, Scale
 from prpd_batch.readers.archive import Archive
 from prpd_batch.readers.formats import READERS, find_file_sets
-from prpd_batch.readers.manifest.cells import PARSERS
+from prpd_batch.readers.manifest.cells import parse_unit
 from prpd_batch.readers.protocol import Entry, File
 from prpd_batch.store.images import SHARD_ROWS
 from prpd_batch.store.patterns import IMAGES, PATTERNS
@@ -82,12 +82,15 @@ def windows_of(position: int, batch: Batch) -> Windows:
     return list(by_window.values())
 
 
-def decode_file(
-    path: Location, unit: str | None = None, layout: str = ""
-) -> tuple[dict[str, Any], list[Pattern]]:
+def decode_file[T](
+    path: Location,
+    unit: str | None = None,
+    layout: str = "",
+    keep: Callable[[Pattern], T] = lambda pattern: pattern,  # type: ignore[assignment, return-value]
+) -> tuple[dict[str, Any], list[T]]:
     """One recording, with no store or manifest: its columns of `recordings`, and its patterns.
 
-    `path` is any of its files. Raises RejectedError if it cannot be read.
+    `path` is any of its files, and the column is the first. Raises RejectedError if it cannot be read.
     """
     folder, _, name = absolute(path).rpartition("/")
     archive = Archive(folder or "/")
@@ -98,15 +101,15 @@ def decode_file(
     if file_set is None:
         raise RejectedError("unrecognised", "no reader knows a file of this name.")
     try:
-        stated = PARSERS["unit"](unit) if unit else Entry.unit
+        stated = parse_unit(unit) if unit else Entry.unit
     except ValueError as error:
         raise UsageError(f"The unit {unit!r} {error}") from None
-    entry = Entry(unit=str(stated), unit_is_stated=bool(unit), layout=layout.lower())
+    entry = Entry(unit=stated, unit_is_stated=bool(unit), layout=layout.lower())
     try:
-        columns, patterns, _ = _bin(archive, (), item_of(folder, file_set, entry), lambda p: p)
+        columns, patterns, _ = _bin(archive, (), item_of(folder, file_set, entry), keep)
     except OSError as error:
         raise RejectedError("unreadable", f"it cannot be read: {error.strerror}.") from None
-    return columns, patterns
+    return columns | {"path": f"{folder}/{file_set.path}"}, patterns
 
 
 def same_start(one: int, other: int) -> bool:

@@ -1,5 +1,6 @@
 """Deciding what a decoded recording is: new, changed, moved, a copy, or rejected."""
 
+import math
 import os
 import time
 from collections import Counter, defaultdict
@@ -46,7 +47,7 @@ class Ledger:
         paths = np.array([o.item.path_key for o in outcomes], np.uint64)
         hashes = np.array([o.columns["hash_key"] for o in outcomes if o.patterns], np.uint64)
         related = keys.index[keys.path_key.isin(paths) | keys.hash_key.isin(hashes)]
-        table = RECORDINGS.read(snapshot, _COLUMNS + damage.COLUMNS, related)
+        table = RECORDINGS.read(snapshot, [*_COLUMNS, "size_bytes", *damage.COLUMNS], related)
         for row in table.reset_index().to_dict("records"):
             self._remember({str(name): value for name, value in row.items()})
 
@@ -107,7 +108,7 @@ class Ledger:
         row = {"first_pattern": self._next_pattern, "pattern_count": count}
         self._next_pattern += count
         for earlier in replaced:
-            if earlier["hash"] and earlier["file_key"] == outcome.item.file_key:
+            if earlier["hash"] and _is_same_file(earlier, outcome):
                 # The same files, read in another way, keep an engineer's labels.
                 key = earlier["same_pulses_key"] or earlier["hash_key"]
                 row["same_pulses_key"] = key * (key != outcome.columns["hash_key"])
@@ -202,3 +203,11 @@ class Ledger:
     def _remember(self, row: Row) -> None:
         self._by_path[row["path_key"]].append(row)
         self._by_hash[row["hash"]].append(row)
+
+
+def _is_same_file(row: Row, outcome: Outcome) -> bool:
+    """It is untouched, or it was only copied back."""
+    item, now = outcome.item, outcome.columns
+    is_alike = (row["size_bytes"], row["pulses"]) == (item.size, now["pulses"])
+    is_alike &= math.isclose(row["largest"], now["largest"], rel_tol=1e-6)
+    return bool(is_alike or row["file_key"] == item.file_key)

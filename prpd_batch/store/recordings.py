@@ -130,7 +130,7 @@ def read_formats(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
 def read_setups(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
     """Each recording's measuring chain: the manifest's name, else its archive, format and unit."""
     table = RECORDINGS.read(snapshot, ["setup", "archive", "unit", "origin"], rows)
-    formats = read_formats(snapshot, rows).array
+    formats = read_formats(snapshot, rows).tolist()
     default = table["archive"] + " (" + formats + ", " + table["unit"].astype("str") + ")"
     default = default.mask(table["origin"] == "simulated", "simulated: " + default)
     return table["setup"].mask(table["setup"] == "", default)

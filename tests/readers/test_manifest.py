@@ -311,7 +311,7 @@ def test_several_scales(text):
         ("path,unti\nbay3,V", "Did you mean 'unit'"),
         ("path,duration (min)\nbay3,2", "Did you mean 'duration'"),
         ("path,unit,Unit\nbay3,V,C", "two columns"),
-        ("path,unit\nbay3,dB", "not one of C, pC"),
+        ("path,unit\nbay3,kg", "not one of C, pC"),
         ("path,split\nbay3,tset", "not one of train, test"),
         ("path,labels\nbay3,none+void", "together with none"),
         ("path,labels\nbay3,corona,void", "3 cells"),

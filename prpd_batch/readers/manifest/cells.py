@@ -5,24 +5,13 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from prpd_batch.errors import UsageError
-from prpd_batch.pd.labels import NotALabelError
-from prpd_batch.pd.labels import parse_labels as parse_labels
-from prpd_batch.pd.units import ARBITRARY, UNITS, Scale, parse_scale
+from prpd_batch.pd.labels import NotALabelError, parse_labels
+from prpd_batch.pd.units import CYCLES, SECONDS, UNITS, Scale, parse_scale, unit_named
 from prpd_batch.readers.manifest.times import parse_time, parse_zone
 
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
-_SECONDS = {
-    **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], 1.0),
-    **dict.fromkeys(["min", "mins", "minute", "minutes"], 60.0),
-    **dict.fromkeys(["h", "hour", "hours"], 3600.0),
-    "ms": 1e-3,
-}
-_DEGREES = dict.fromkeys(["", "°", "deg", "degree", "degrees"], 1.0)
-_UNIT_SPELLINGS = {
-    **dict.fromkeys(["au", "a.u", "a. u.", "arb", "arb.", "arbitrary"], ARBITRARY),
-    **dict.fromkeys(["volt", "volts"], "V"),
-    **dict.fromkeys(["coulomb", "coulombs"], "C"),
-}
+_SECONDS = SECONDS | {"": 1.0}
+_DEGREES = {name: 1.0 for name, cycles in CYCLES.items() if cycles == CYCLES["deg"]} | {"": 1.0}
 
 
 def _labels(text: str) -> str:
@@ -76,7 +65,7 @@ def _scales(text: str) -> tuple[str, ...]:
     unit = ""
     separator = r"(?<!\de)\+|[;|/&]|, |(?<=[a-z.]),|(?<=[a-z.]) (?=[-\d])"
     for part in reversed(re.split(separator, text)):
-        found = re.fullmatch(rf"({_NUMBER}) ?([a-z.]*)", part.strip())
+        found = re.fullmatch(rf"({_NUMBER}) ?([^\d\s]*)", part.strip())
         if not found:
             raise ValueError("is not a charge scale. Write it like 100pC or 100pC+2nC.")
         unit = found[2] or unit  # in 100+200pC both are in pC
@@ -99,6 +88,12 @@ def scales_in_unit(texts: tuple[str, ...], unit: str) -> tuple[Scale, ...]:
     return tuple(scales)
 
 
+def parse_unit(text: str) -> str:
+    if unit := unit_named(text):
+        return unit
+    raise ValueError(f"is not one of {', '.join(UNITS)}.")
+
+
 def _one_of(*names: str, **others: str) -> Callable[[str], str]:
     spellings = {name.lower(): name for name in names} | others
 
@@ -115,7 +110,7 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "channel": str,
     "time": parse_time,
     "labels": _labels,
-    "unit": _one_of(*UNITS, **_UNIT_SPELLINGS),
+    "unit": parse_unit,
     "group": str,
     "split": _one_of("train", "test", training="train", testing="test"),
     "medium": str.lower,

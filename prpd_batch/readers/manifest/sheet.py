@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from prpd_batch.errors import UsageError
-from prpd_batch.readers.decoding import decode
+from prpd_batch.readers.decoding import decode, find_delimiter, split
 from prpd_batch.readers.protocol import File, Opener
 
 MAX_BYTES = 512 * 2**20  # unpacked; some four million rows
@@ -69,6 +69,10 @@ def _header_index(rows: list[list[str]]) -> int | None:
     return max(widths, key=widths.__getitem__, default=None)
 
 
+def _count_paths(cells: list[str]) -> int:
+    return sum(heading_key(cell) in PATH_HEADINGS for cell in cells)
+
+
 def _from_text(name: str, data: bytes) -> Sheet | None:
     text = decode(data)
     if not text.strip("\0\ufeff \r\n") or "\0" * 4 in text:
@@ -76,14 +80,9 @@ def _from_text(name: str, data: bytes) -> Sheet | None:
             f"{name} is empty or filled with zeros. It needs a column named path."
         )
     top = list(islice(io.StringIO(text[:100_000], newline=None), _MAX_TITLE_ROWS))
-    headers = []
-    for delimiter in ",;\t|":
-        rows = [next(csv.reader([line], delimiter=delimiter), []) for line in top]
-        if (index := _header_index(rows)) is not None:
-            headers.append((len(rows[index]), index, delimiter))
-    if not headers:
+    delimiter = find_delimiter(top, _count_paths, among=",;\t|")
+    if (index := _header_index([split(line, delimiter) for line in top])) is None:
         return None
-    _, index, delimiter = max(headers, key=lambda header: header[0])
     lines = islice(io.StringIO(text, newline=None), index, None)
     # Strict, or a stray quotation mark would swallow every row after it.
     rows = []

@@ -103,8 +103,8 @@ def stamp_in(text: str) -> Stamp | None:
     """The likeliest date in the last part of a path that has one. Serial numbers are none."""
     if plain := _PLAIN.search(text):
         with suppress(ValueError):
-            *parts, ms = map(int, plain.groups())
-            return Stamp(plain[0], {"ymd": datetime(*parts, ms * 1000)}, "", True)  # type: ignore[arg-type, call-arg, misc]
+            moment = datetime.fromisoformat(plain.expand(r"\1\2\3T\4\5\6.\7"))
+            return Stamp(plain[0], {"ymd": moment}, "", True)
     return max(_candidates(text), key=lambda ranked: ranked[0], default=((), None))[1]
 
 

@@ -12,5 +12,5 @@ from prpd_batch.readers.tabular.table import Table
 def interpret(table: Table, entry: Entry) -> Pulses:
     layout = parse_layout(entry.layout)
     is_matrix = layout.matrix or (len(layout.columns) <= 2 and matrix.looks_like_one(table))
-    pulses = (matrix if is_matrix else pulse_list).read(table, layout, entry)
+    pulses = (matrix.read if is_matrix else pulse_list.read)(table, layout, entry)
     return replace(pulses, started=table.started)

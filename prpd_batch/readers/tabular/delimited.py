@@ -10,12 +10,12 @@ import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
+from prpd_batch.readers.decoding import SPACES
 from prpd_batch.readers.manifest.stamps import stamp_above, stamp_in
 from prpd_batch.readers.tabular.dialect import (
     COMMENT,
     FAILED_NUMBER,
     GROUPED,
-    SPACES,
     Dialect,
     sniff,
 )

@@ -1,16 +1,14 @@
 """How a text file writes its table: separator, decimal mark, header, and where the data starts."""
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
 
 from prpd_batch.errors import RejectedError
+from prpd_batch.readers.decoding import DELIMITERS, find_delimiter, split
 from prpd_batch.readers.tabular.layout import is_unit, meaning_of
 from prpd_batch.readers.tabular.table import MIN_BINS, check_width, unrecognised
 
-SPACES = " "
-_DELIMITERS = ("\t", ";", "|", ",", SPACES)
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 200_000, 300
 _FOOTER_CHARACTERS = 200
 _SIGN, _EXPONENT = "[-+\N{MINUS SIGN}]?", "(?:[eE][-+]?\\d+)?"
@@ -41,8 +39,8 @@ class Dialect:
 def sniff(text: str) -> Dialect:
     """From the top of `text`, whose lines end in a line feed alone."""
     lines = text[:_SAMPLE_CHARACTERS].split("\n")[:_SAMPLE_LINES]
-    tail = [line[:1000] for line in lines if line.strip()][-30:]
-    delimiter = max(_DELIMITERS, key=lambda each: _share_of_numbers(tail, each))
+    tail = [line[:1000] for line in lines if line.strip() and not COMMENT.match(line)][-30:]
+    delimiter = find_delimiter(tail, _count_numbers)
     rows = {n: cells for n, line in enumerate(lines) if any(cells := _split(line, delimiter))}
     check_width(max(map(len, rows.values()), default=0))
 
@@ -72,13 +70,7 @@ def sniff(text: str) -> Dialect:
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    if COMMENT.match(line):
-        return []
-    if delimiter == SPACES:
-        # A unit in brackets belongs to the heading before it.
-        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+(?: [(\[]\S*[)\]])?', line)]
-    cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+    return [] if COMMENT.match(line) else split(line, delimiter)
 
 
 def _numeric_cells(cells: list[str]) -> frozenset[int]:
@@ -86,10 +78,8 @@ def _numeric_cells(cells: list[str]) -> frozenset[int]:
     return frozenset(at for at, cell in enumerate(cells) if cell in numbers)
 
 
-def _share_of_numbers(lines: list[str], delimiter: str) -> float:
-    rows = [[cell for cell in _split(line, delimiter) if cell] for line in lines]
-    total = sum(found / len(row) for row in rows if (found := len(_numeric_cells(row))) > 1)
-    return total * 0.8 if delimiter == SPACES else total  # spaces stand inside cells too
+def _count_numbers(cells: list[str]) -> int:
+    return found if (found := len(_numeric_cells(cells))) > 1 else 0
 
 
 def _first_line(
@@ -116,7 +106,7 @@ def _is_header(cells: list[str]) -> bool:
 def _without_data(lines: list[str]) -> Dialect:
     """A header alone is a recording with no pulses."""
     filled = [line for line in lines if line.strip() and not line.startswith("#")]
-    for delimiter in _DELIMITERS if len(filled) == 1 else ():
+    for delimiter in DELIMITERS if len(filled) == 1 else ():
         names = _split(filled[0], delimiter)
         if _is_header(names) and len(names) < 6:
             return Dialect(delimiter, ".", len(lines), names, frozenset(range(len(names))))

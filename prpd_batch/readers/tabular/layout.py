@@ -1,11 +1,11 @@
 """What a column's heading, or the manifest's `layout`, says that the numbers mean."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from prpd_batch.errors import RejectedError
+from prpd_batch.pd.units import CYCLES, SECONDS, plain_spelling, unit_named
 
 _ROLES = {
     "phase": {"phase", "phi", "φ", "angle", "deg", "degree", "degrees", "°", "phasenwinkel"},
@@ -18,29 +18,7 @@ _ROLES = {
 # `rise time` and `phase offset` are neither the time nor the phase of a pulse.
 _OTHER_THINGS = {"rise", "fall", "width", "dead", "offset", "source", "scale", "half", "iec"}
 
-# By role: in cycles, in seconds, and as a unit of the manifest with a factor.
-CYCLES = {
-    **dict.fromkeys(["deg", "degree", "degrees", "°"], 1 / 360),
-    **dict.fromkeys(["rad", "radian", "radians"], 1 / math.tau),
-    **dict.fromkeys(["cycle", "cycles", "fraction"], 1.0),
-}
-SECONDS = {
-    **dict.fromkeys(["s", "sec", "seconds"], 1.0),
-    **dict.fromkeys(["ms", "msec", "milliseconds"], 1e-3),
-    **dict.fromkeys(["us", "μs", "usec", "μsec", "microseconds"], 1e-6),
-    **dict.fromkeys(["ns", "nsec", "nanoseconds"], 1e-9),
-    **dict.fromkeys(["min", "minutes"], 60.0),
-    **dict.fromkeys(["h", "hours"], 3600.0),
-}
 _NOT_SECONDS = {"cycle", "cycles", "sample", "samples", "ticks", "index"}
-MAGNITUDES = {
-    **{unit.lower(): (unit, 1.0) for unit in ("C", "pC", "nC", "V", "mV", "dBm")},
-    **dict.fromkeys(["uv", "μv"], ("V", 1e-6)),
-    **dict.fromkeys(["uc", "μc"], ("C", 1e-6)),
-    "fc": ("C", 1e-15),
-    "au": ("a.u.", 1.0),
-}
-_UNITS = {"phase": CYCLES.keys(), "time": SECONDS.keys(), "magnitude": MAGNITUDES.keys()}
 _MATRIX_WORDS = {"matrix", "transposed", "descending", "bipolar"}
 
 
@@ -65,9 +43,16 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|°", joined)
 
 
+def _unit_of(role: str, word: str) -> str:
+    if role == "magnitude":
+        return unit_named(word)
+    word = plain_spelling(word)
+    return word if word in {"phase": CYCLES, "time": SECONDS}.get(role, ()) else ""
+
+
 def is_unit(name: str) -> bool:
     words = _words(name)
-    return len(words) == 1 and any(words[0] in units for units in _UNITS.values())
+    return len(words) == 1 and any(_unit_of(role, words[0]) for role in _ROLES)
 
 
 def meaning_of(name: str) -> Meaning:
@@ -76,7 +61,7 @@ def meaning_of(name: str) -> Meaning:
     role = next((role for role, names in _ROLES.items() if names.intersection(words)), "")
     if not role or _OTHER_THINGS.union(_NOT_SECONDS if role == "time" else ()).intersection(words):
         return Meaning()
-    return Meaning(role, next((word for word in words if word in _UNITS.get(role, ())), ""))
+    return Meaning(role, next(filter(None, (_unit_of(role, word) for word in words)), ""))
 
 
 def parse_layout(text: str) -> Layout:

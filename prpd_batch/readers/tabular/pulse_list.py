@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
 from prpd_batch.pd.pulses import RECORD, Block, Pulses
+from prpd_batch.pd.units import CYCLES, SECONDS, UNITS
 from prpd_batch.readers.protocol import Entry
 from prpd_batch.readers.tabular.layout import (
-    CYCLES,
-    MAGNITUDES,
-    SECONDS,
     Layout,
     Meaning,
     ambiguous,
@@ -41,14 +39,14 @@ def read(table: Table, layout: Layout, entry: Entry) -> Pulses:
         raise RejectedError(
             "several_channels", "it mixes channels. Export each to a file of its own."
         )
-    unit, factor = _unit(meanings[at["magnitude"]].unit, entry)
+    unit = _unit(meanings[at["magnitude"]].unit, entry)
     phase = _cycles(numbers(table, at["phase"]), meanings[at["phase"]].unit)
     counts = np.ones(len(phase), np.int64)
     if "count" in at:
         counts = as_counts(numbers(table, at["count"]))
     records = np.zeros(len(phase), RECORD)
     with np.errstate(over="ignore"):  # binning refuses what became infinite
-        records["magnitude"] = numbers(table, at["magnitude"]) * factor
+        records["magnitude"] = numbers(table, at["magnitude"])
 
     pulses = Pulses(partial(_blocks, records, phase, counts), unit)
     if "time" not in at or not len(phase):
@@ -174,13 +172,13 @@ def _cycles(phase: Values, unit: str) -> Values:
     return np.where(np.abs(cycles - 1) < 1e-5, np.minimum(cycles, 1), cycles)
 
 
-def _unit(headed: str, entry: Entry) -> tuple[str, float]:
+def _unit(headed: str, entry: Entry) -> str:
     """A unit in the heading replaces the default, but may not contradict the manifest."""
-    unit, factor = MAGNITUDES.get(headed, (entry.unit, 1.0))
-    if entry.unit not in (unit, Entry.unit):
+    unit = headed or entry.unit
+    if entry.unit not in (unit, UNITS[unit][0], Entry.unit):
         raise RejectedError(
             "unit_mismatch",
             f"it says that its magnitudes are in {unit}, but the manifest's `unit` is "
             f"{entry.unit}. Correct one of them.",
         )
-    return unit, factor
+    return unit
