@@ -12,7 +12,7 @@ from prpd_batch.errors import UsageError
 # The real command line, made to commit after every few recordings so that kills land among commits.
 _EAGER = """
 import sys
-import prpd_batch.jobs.ingest as ingest
+from prpd_batch.ingestion import commit
 from prpd_batch.cli import main
 from prpd_batch.engines import dask
 from prpd_batch.model import scoring

@@ -90,7 +90,7 @@ def decode_file[T](
 ) -> tuple[dict[str, Any], list[T]]:
     """One recording, with no store or manifest: its columns of `recordings`, and its patterns.
 
-    `path` is any of its files, and the column is the first. Raises RejectedError if it cannot be read.
+    `path` is any of its files, and the column `path` is the first. Raises RejectedError.
     """
     folder, _, name = absolute(path).rpartition("/")
     archive = Archive(folder or "/")
