@@ -34,7 +34,7 @@ from prpd_batch.pd.pulses import MAX_PULSES, Block, Pulses
 from prpd_batch.pd.quantities import Quantities, measure, run_meter
 from prpd_batch.pd.scales import choose_scales
 from prpd_batch.pd.timing import TimedPulses, Timing, read_timing
-from prpd_batch.pd.units import UNITS, dbm_to_volts, tidy
+from prpd_batch.pd.units import DECIBELS, UNITS, linear, tidy
 
 MAX_WINDOWS = 10_080  # a week
 _SLACK_S = 1.0  # a sliver this short joins its neighbour, and times may jitter by as much
@@ -274,11 +274,11 @@ def _patterns(
 
 
 def _linear(block: Block, unit: str) -> NDArray[np.void]:
-    if unit != "dBm":
+    if unit not in DECIBELS:
         return block.records
     records = block.records.copy()
     with np.errstate(over="ignore"):
-        records["magnitude"] = dbm_to_volts(records["magnitude"].astype(np.float64))
+        records["magnitude"] = linear(records["magnitude"].astype(np.float64), unit)
     return records
 
 
