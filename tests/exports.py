@@ -43,6 +43,15 @@ def write_list(path, magnitude, seconds, phase, digits="%.5g", unit="pC"):
     np.savetxt(path, np.column_stack(columns), formats, ",", header=header, comments="")
 
 
+def detector_xml(times, sample, quantity, **others):
+    fields = {"device_name": "UHF PD Detector", "sweep_rate": 50, "antenna": "TEV"}
+    fields |= {"date": "2026-04-23", "time": "10:05:39", "synchronized": "Yes"} | others
+    lists = {"times": times, "sample": sample, "quantity": quantity}
+    fields |= {name: " ".join(map(str, values)) for name, values in lists.items()}
+    children = "".join(f"<{name}>{text}</{name}>\n" for name, text in fields.items())
+    return f'<?xml version="1.0"?>\n<time version="1">\n{children}</time>\n'
+
+
 def write_fleet(root, files, first=0, **options):
     for n in range(first, first + files):
         stamp = f"2026{1 + n // 28 % 12:02d}{1 + n % 28:02d}_12h00m00s{n % 1000:03d}ms"

@@ -1,5 +1,6 @@
 """What a worker does: decode recordings, keep their images, and write them as whole shards."""
 
+import json
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,9 +14,12 @@ from prpd_batch.errors import PrpdError, RejectedError, UsageError
 from prpd_batch.ingestion.inventory import Item, item_of
 from prpd_batch.locations import Location, absolute
 from prpd_batch.pd.patterns import Pattern, bin_recording
+from prpd_batch.pd.pulses import Pulses
 from prpd_batch.pd.units import UNITS, Scale
-from prpd_batch.readers.archive import Archive
-from prpd_batch.readers.formats import READERS, find_file_sets
+from prpd_batch.readers import binary
+from prpd_batch.readers.archive import Archive, printable
+from prpd_batch.readers.formats import find_file_sets, read_pulses
+from prpd_batch.readers.manifest import self_description
 from prpd_batch.readers.manifest.cells import parse_unit
 from prpd_batch.readers.protocol import Entry, File
 from prpd_batch.store.images import SHARD_ROWS
@@ -25,6 +29,7 @@ from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
 PATTERN_COLUMNS = [name for name in PATTERNS.columns if name != "recording"]
+_SURELY_COULOMBS = 3e-7  # no sensor resolves so few volts, and few discharges are larger
 _HEAD_BYTES = (64, 512, 4096, 32_768)
 
 type Compressed = tuple[bytes, ...]  # one pattern's IMAGES
@@ -97,18 +102,21 @@ def decode_file[T](
     files = archive.siblings(name)
     if name not in files:
         raise UsageError(f"There is no file {path}.")
-    file_set = next((s for s in find_file_sets(files) if files[name] in s.files), None)
+    file_sets = find_file_sets(files, binary_too=binary.is_described(layout.lower()))
+    file_set = next((s for s in file_sets if files[name] in s.files), None)
     if file_set is None:
         raise RejectedError("unrecognised", "no reader knows a file of this name.")
     try:
         stated = parse_unit(unit) if unit else Entry.unit
     except ValueError as error:
         raise UsageError(f"The unit {unit!r} {error}") from None
-    entry = Entry(unit=stated, unit_is_stated=bool(unit), layout=layout.lower())
+    entry = Entry(unit=stated, stated=frozenset(["unit"] * bool(unit)), layout=layout.lower())
     try:
         columns, patterns, _ = _bin(archive, (), item_of(folder, file_set, entry), keep)
     except OSError as error:
         raise RejectedError("unreadable", f"it cannot be read: {error.strerror}.") from None
+    said = json.loads(columns["self_description"] or "{}")
+    columns["phase_reference"] = said.get("phase_reference", Entry.phase_reference)
     return columns | {"path": f"{folder}/{file_set.path}"}, patterns
 
 
@@ -187,7 +195,7 @@ def _bin[T](
 ) -> tuple[dict[str, Any], list[T], bool]:
     """The columns, what `keep` makes of each pattern, and whether the file held counts."""
     (reader, files), entry = item.file_set, item.entry
-    pulses = READERS[reader].read(archive.open, files, entry)
+    pulses = read_pulses(archive.open, item.file_set, entry)
     unit = UNITS[pulses.unit][0]
     asked, listed = (
         [s.value for s in some if s.unit == unit] for some in (scales, entry.charge_scales)
@@ -199,6 +207,9 @@ def _bin[T](
         duration_s=entry.duration_s,
         keep=keep,
     )
+    is_assumed = not (pulses.unit_is_stated or pulses.full_scale > 0 or "unit" in entry.stated)
+    if is_assumed and pulses.unit == "C" and binned.quantities.largest > _SURELY_COULOMBS:
+        _refuse_volts(pulses)
     content = binned.hash
     if not binned.quantities.pulses:  # empty recordings are not copies of each other
         content = xxhash.xxh3_128_hexdigest(ascii((files[0].path, files[0].mtime_ns)).encode())
@@ -206,7 +217,8 @@ def _bin[T](
         "hash": content,
         "hash_key": key_of_hash(content),
         "format": reader,
-        "file_time": pulses.started.isoformat() if pulses.started else "",
+        "self_description": self_description(pulses),
+        "message": printable(" ".join(pulses.notes)),
         "unit": unit,
         "duration_s": binned.duration_s,
         "duration_source": "manifest" if entry.duration_s > 0 else pulses.duration_source,
@@ -216,6 +228,16 @@ def _bin[T](
         **binned.timing,
     }
     return columns, binned.patterns, pulses.full_scale > 0
+
+
+def _refuse_volts(pulses: Pulses) -> None:
+    typical = np.median(abs(next(pulses.blocks()).records["magnitude"]))
+    if typical > _SURELY_COULOMBS:
+        raise RejectedError(
+            "not_coulombs",
+            f"its magnitudes (typically {typical:.1g}) could be volts as well as coulombs. "
+            "Give their `unit` in the manifest.",
+        )
 
 
 def _compress(pattern: Pattern) -> tuple[tuple[Any, ...], Compressed]:

@@ -16,14 +16,14 @@ from prpd_batch.ingestion.inventory import Inventory, Item, description, entry_k
 from prpd_batch.labels import record_statements, settle
 from prpd_batch.locations import is_local
 from prpd_batch.readers.archive import printable
-from prpd_batch.readers.manifest import with_file_time
+from prpd_batch.readers.manifest import with_self_description
 from prpd_batch.store.patterns import PATTERNS
 from prpd_batch.store.recordings import KEYS, RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
 type Row = dict[str, Any]
 
-_COLUMNS = ["archive", "path", "state", "hash", "message", "file_time", *KEYS]
+_COLUMNS = ["archive", "path", "state", "hash", "message", *KEYS]
 
 
 class Ledger:
@@ -33,8 +33,9 @@ class Ledger:
         self, snapshot: Snapshot, inventory: Inventory, outcomes: Sequence[Outcome]
     ) -> None:
         record_statements(snapshot)
-        self.read = len(outcomes)
+        self.read = sum(outcome.item.is_claimed for outcome in outcomes)
         self.counts: Counter[str] = Counter()
+        self.notes: list[str] = []
         self.rejected: list[Rejection] = []
         self._snapshot, self._inventory, self._now_ns = snapshot, inventory, time.time_ns()
         self._first_new, self._next_pattern = RECORDINGS.length(snapshot), PATTERNS.length(snapshot)
@@ -105,6 +106,8 @@ class Ledger:
             added=1, patterns=count, replaced=any(row["state"] == "stored" for row in replaced)
         )
         self._supersede(replaced)
+        if note := outcome.columns["message"]:
+            self.notes.append(f"{printable(outcome.item.file_set.path)}: {note}")
         row = {"first_pattern": self._next_pattern, "pattern_count": count}
         self._next_pattern += count
         for earlier in replaced:
@@ -127,13 +130,13 @@ class Ledger:
     def _confirm(self, row: Row, outcome: Outcome, own: list[Row]) -> None:
         """The files hold what `row` says, wherever they lie now."""
         self._supersede([other for other in own if other is not row])
-        found = {name: outcome.columns[name] for name in ("head_key", "file_time")}
+        found = {name: outcome.columns[name] for name in ("head_key", "self_description")}
         self._edit(row, self._whereabouts(outcome.item) | found)
 
     def _reject(self, item: Item, reason: str, message: str, own: list[Row]) -> None:
         message = printable(message)
         if own and own[-1]["message"] == message:
-            self.counts["unchanged"] += 1
+            self.counts["unchanged"] += item.is_claimed
             self._edit(own[-1], self._whereabouts(item))
             return
         self._supersede(own)
@@ -166,7 +169,7 @@ class Ledger:
 
     def _add(self, outcome: Outcome, state: str, extra: Row) -> int:
         item, number = outcome.item, self._first_new + len(self._new)
-        entry = with_file_time(item.entry, outcome.columns.get("file_time", ""))
+        entry = with_self_description(item.entry, outcome.columns.get("self_description", ""))
         row = {
             "recording": number,
             "state": state,

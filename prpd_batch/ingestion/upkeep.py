@@ -9,7 +9,7 @@ from prpd_batch.ingestion.inventory import Inventory, description, entry_key
 from prpd_batch.ingestion.manifest_check import remember_manifest
 from prpd_batch.ingestion.same_pulses import link_same_pulses
 from prpd_batch.labels import STATED, record_statements, settle
-from prpd_batch.readers.manifest import with_file_time
+from prpd_batch.readers.manifest import with_self_description
 from prpd_batch.store.recordings import RECORDINGS, read_current, read_formats
 from prpd_batch.store.snapshot import Snapshot
 
@@ -43,25 +43,25 @@ def keep_up(inventory: Inventory, snapshot: Snapshot) -> Upkeep:
 
     remember_manifest(snapshot, inventory.root, inventory.manifest)
     counts = attrs.get("unclaimed_files", {})
-    if counts.get(inventory.root, 0) != len(inventory.unclaimed):
-        counts = counts | {inventory.root: len(inventory.unclaimed)}
+    if inventory.root in counts:  # an older store counted them, where this one has rows
+        del counts[inventory.root]
         snapshot.set_attrs(RECORDINGS.path, {"unclaimed_files": counts})
     missing = RECORDINGS.read(snapshot, ["path"], gone.index[gone["state"] == "stored"])
     return Upkeep(
         updated=int(rows.loc[described, "state"].isin(["stored", "copy"]).sum()),
         missing=missing["path"].tolist(),
         same_pulses=same_pulses,
-        unrecognised=int((listed["state"] == "unrecognised").sum()) + len(inventory.unclaimed),
+        unrecognised=int((listed["state"] == "unrecognised").sum()),
     )
 
 
 def _describe_again(snapshot: Snapshot, inventory: Inventory, rows: pandas.DataFrame) -> list[int]:
     """Apply what the manifest and the names say now. Returns the rows that this changed."""
-    stamps = RECORDINGS.read(snapshot, ["file_time"], rows.index)["file_time"].tolist()
+    texts = RECORDINGS.read(snapshot, ["self_description"], rows.index)["self_description"].tolist()
     keys = rows[["path_key", "entry_key"]].to_numpy().tolist()
     edits = {}
-    for row, (path_key, stored_key), stamp in zip(rows.index, keys, stamps, strict=True):
-        entry = with_file_time(inventory.items[path_key].entry, stamp)
+    for row, (path_key, stored_key), text in zip(rows.index, keys, texts, strict=True):
+        entry = with_self_description(inventory.items[path_key].entry, text)
         if (key := entry_key(entry)) != stored_key:
             edits[row] = description(entry) | {"entry_key": np.uint64(key)}
     if not edits:

@@ -20,7 +20,7 @@ from prpd_batch.store.snapshot import Snapshot
 
 _log = logging.getLogger(__name__)
 
-_REJECTIONS_SHOWN = 20
+_REJECTIONS_SHOWN, _NOTES_SHOWN = 20, 5
 
 
 @dataclass(frozen=True)
@@ -86,14 +86,16 @@ def ingest(
 
     counts: Counter[str] = Counter()
     rejected: list[Rejection] = []
+    set_aside: list[str] = []
     with open_pool(workers, scheduler) as pool:
         target = Store(location, create=True)
         for ledger in store_what_is_due(pool, target, inventory):
             counts.update(ledger.counts, read=ledger.read)
             rejected += ledger.rejected
+            set_aside += ledger.notes
 
     upkeep = target.write("Apply the manifest", partial(keep_up, inventory))
-    for note in (findings := list(_notes(upkeep))):
+    for note in (findings := list(_notes(upkeep, set_aside))):
         _log.warning(note)
 
     return Ingested(
@@ -105,7 +107,7 @@ def ingest(
         moved=counts["moved"],
         copies=counts["copies"],
         updated=upkeep.updated,
-        unchanged=len(inventory.items) - counts["read"] + counts["unchanged"],
+        unchanged=counts["unchanged"] + inventory.claimed - counts["read"],
         unrecognised=upkeep.unrecognised,
         missing=len(upkeep.missing),
         rejected=rejected,
@@ -122,7 +124,10 @@ def _as_it_stands(location: str) -> Snapshot | None:
         return None
 
 
-def _notes(upkeep: Upkeep) -> Iterator[str]:
+def _notes(upkeep: Upkeep, set_aside: list[str]) -> Iterator[str]:
+    yield from set_aside[:_NOTES_SHOWN]
+    if more := len(set_aside[_NOTES_SHOWN:]):
+        yield f"{more:,} more recordings have such a note, in their `message`."
     if upkeep.missing:
         yield f"Gone from the archive, and kept in the store: {some_of(upkeep.missing)}."
     if pairs := [f"{other} (as {one})" for one, other in upkeep.same_pulses]:

@@ -38,7 +38,7 @@ from prpd_batch.pd.units import DECIBELS, UNITS, linear, tidy
 
 MAX_WINDOWS = 10_080  # a week
 _SLACK_S = 1.0  # a sliver this short joins its neighbour, and times may jitter by as much
-_LONGEST_S = WINDOW_S + 2 * _SLACK_S
+_SLOW_HZ, _FEWEST_CYCLES = 1.0, 6
 _SURVEY_BLOCKS = 8
 _TYPICAL_COULOMBS, _MAX_COULOMBS = (1e-16, 1e-5), 1e-3
 
@@ -142,7 +142,9 @@ class _Pass:
         yield from map(self._empty, windows[number + 1 :])
 
     def _empty(self, window: _Window) -> Tally:
-        return Tally.empty(len(self.scales), min(window.end_s - window.start_s, _LONGEST_S))
+        # A survey is one long window, and has no use for its peaks.
+        span_s = window.end_s - window.start_s if len(self.scales) else _SLACK_S
+        return Tally.empty(len(self.scales), span_s)
 
     def _note(self, block: Block) -> None:
         self.pulses += len(block.phase)
@@ -229,12 +231,18 @@ def _windows(pulses: Pulses, duration_s: float) -> list[_Window]:
             "too_long",
             f"its times span {span_s:.3g} s, and the limit is a week. Is a timestamp corrupt?",
         )
-    count = max(1, math.ceil((span_s - _SLACK_S) / WINDOW_S))
-    starts = [origin_s + number * WINDOW_S for number in range(count)]
+    length_s, sliver_s = WINDOW_S, _SLACK_S
+    if 0 < pulses.frequency_hz < _SLOW_HZ:
+        # Only whole cycles expose every phase alike, and a pattern needs several.
+        cycles = max(_FEWEST_CYCLES, round(WINDOW_S * pulses.frequency_hz))
+        length_s = cycles / pulses.frequency_hz
+        sliver_s = length_s / 2
+    count = max(1, math.ceil((span_s - sliver_s) / length_s))
+    starts = [origin_s + number * length_s for number in range(count)]
     last_s = pulses.end_s - starts[-1] if count > 1 else duration_s
     # Within one window the pulses need not be in order, so the last may not be the latest.
-    last = _Window(starts[-1], starts[-1] + _LONGEST_S, last_s)
-    return [*(_Window(start, start + WINDOW_S, WINDOW_S) for start in starts[:-1]), last]
+    last = _Window(starts[-1], starts[-1] + length_s + sliver_s + _SLACK_S, last_s)
+    return [*(_Window(start, start + length_s, length_s) for start in starts[:-1]), last]
 
 
 def _survey(
@@ -265,7 +273,7 @@ def _patterns(
             log_counts=overview.log_counts,
             log_base=overview.log_base,
             window=number,
-            start_s=number * WINDOW_S,
+            start_s=number * windows[0].duration_s if number else 0.0,
             duration_s=windows[number].duration_s,
             charge_scale=scale,
             above_scale=int(counts[CHARGE_BINS].sum()),

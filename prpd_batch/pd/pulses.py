@@ -25,16 +25,23 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Pulses:
-    """One recording. Whatever the source cannot give is NaN."""
+    """One recording. Whatever its files cannot give is NaN."""
 
     blocks: Callable[[], Iterator[Block]]  # each call starts again from the first pulse
     unit: str  # a key of UNITS
     # The span of the recording on the pulses' clock. NaN if they have no times: `seconds` is 0.
     start_s: float = math.nan
     end_s: float = math.nan
-    duration_source: str = ""  # what gave the span: TM, AC, V or pulses
+    duration_source: str = ""  # what gave the span: TM, AC, V, cycles or pulses
     frequency_hz: float = math.nan
     phase_source: str = "file"
     sync_fault: str = ""  # what in the files shows that phase does not follow the test voltage
-    started: datetime | None = None  # a stamp inside the file, with a zone only if it gives one
-    full_scale: float = math.nan  # in `unit`, for a source that was binned already
+    full_scale: float = math.nan  # in `unit`, for a file that holds counts
+    clock_span_s: tuple[float, float] | None = None  # by a clock other than the pulses' own
+    unit_is_stated: bool = False  # by the file
+    phase_origin_known: bool = True
+    # What the file says of itself.
+    started: datetime | None = None  # with a zone only if it gives one
+    sensor: str = ""
+    instrument: str = ""
+    notes: tuple[str, ...] = ()  # on what was set aside

@@ -81,10 +81,6 @@ def linear(values: Any, unit: str) -> Any:
     return DECIBELS[unit] * 10 ** (values / 20) if unit in DECIBELS else values
 
 
-def dbm_to_volts(dbm: Any) -> Any:
-    return linear(dbm, "dBm")
-
-
 def parse_scale(text: str, default_unit: str = "C") -> Scale:
     """Read `100pC`, `0.5 V` or a bare number, which is in `default_unit`."""
     match = re.fullmatch(r"([-+]?[\d.]+(?:e[-+]?\d+)?)\s*(.*)", text.strip().lower())

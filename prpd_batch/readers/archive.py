@@ -2,13 +2,15 @@
 
 import errno
 import os
+import re
 import stat
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import cached_property
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,7 +18,7 @@ from prpd_batch.errors import PrpdError, RejectedError, Rejection
 from prpd_batch.locations import forbid_metadata_requests, is_local
 from prpd_batch.readers.protocol import File
 
-MAX_ZIP_EXPANSION, _HARMLESS_BYTES = 100, 2**30
+_MAX_EXPANSION, _HARMLESS_BYTES = 100, 2**30
 
 
 @dataclass
@@ -63,14 +65,18 @@ class Archive:
         return listing
 
     def siblings(self, name: str) -> dict[str, File]:
-        """The files at the root whose names begin as this one does, up to its first dot."""
-        start = name.partition(".")[0].lower()
+        """The files at the root that share the stem or the suffix of this name."""
+
+        def is_related(other: str) -> bool:
+            pairs = zip(other.lower().rpartition("."), name.lower().rpartition("."), strict=True)
+            return sum(one == two for one, two in pairs) > 1
+
         try:
             if not self._local:
                 found = self._remote.ls(self.root, detail=True)
                 files = [_remote_file(info["name"].rpartition("/")[2], info) for info in found]
-                return {file.path: file for file in files if file.path.lower().startswith(start)}
-            paths = (p for p in Path(self.root).iterdir() if p.name.lower().startswith(start))
+                return {file.path: file for file in files if is_related(file.path)}
+            paths = (p for p in Path(self.root).iterdir() if is_related(p.name))
             return {p.name: _local_file(p.name, p.stat()) for p in paths if p.is_file()}
         except OSError:
             return {}
@@ -99,6 +105,8 @@ class Archive:
         return fsspec.url_to_fs(self.root, skip_instance_cache=True)[0]
 
     def _open(self, path: str) -> BufferedIOBase:
+        if self.root.startswith(("http://", "https://")):  # few web servers let a client seek
+            return BytesIO(self._remote.cat_file(f"{self.root}/{path}"))
         opener = open if self._local else self._remote.open
         return cast(BufferedIOBase, opener(f"{self.root}/{path}", "rb"))
 
@@ -134,6 +142,8 @@ class Archive:
         for name, info in self._remote.find(self.root, detail=True).items():
             path = name.removeprefix(prefix)
             if not name.endswith("/") and not f"{self.root}/{path}".startswith(f"{skip}/"):
+                # A web server's index gives names alone.
+                info = self._remote.info(name) if info["size"] is None else info
                 yield _remote_file(path, info)
 
     def _zip(self, path: str) -> zipfile.ZipFile:
@@ -147,9 +157,9 @@ class Archive:
         try:
             members = [m for m in self._zip(container.path).infolist() if not m.is_dir()]
             expanded = sum(member.file_size for member in members)
-            if expanded > max(_HARMLESS_BYTES, MAX_ZIP_EXPANSION * container.size):
+            if expanded > most_unpacked(container.size):
                 raise RejectedError(
-                    "too_large", f"it expands more than {MAX_ZIP_EXPANSION} times. Unpack it."
+                    "too_large", f"it expands more than {_MAX_EXPANSION} times. Unpack it."
                 )
         except RejectedError as error:
             listing.faults.append(Rejection(container.path, error.reason, error.message))
@@ -162,6 +172,11 @@ class Archive:
                 listing.files[path] = File(
                     path, member.file_size, _zip_time_ns(member, container), version, container.path
                 )
+
+
+def most_unpacked(size: int) -> int:
+    """The bytes that a packed file of this size may expand to."""
+    return max(_HARMLESS_BYTES, _MAX_EXPANSION * size)
 
 
 def is_hidden(path: str) -> bool:
@@ -188,9 +203,16 @@ def _local_file(path: str, status: os.stat_result) -> File:
 
 
 def _remote_file(path: str, info: dict[str, Any]) -> File:
-    modified = info.get("LastModified") or info.get("mtime") or info.get("created") or 0
+    """Each backend has its own names for the time and for the tag of the content."""
+    about = {re.sub("[-_]", "", str(name).lower()): value for name, value in info.items() if value}
+    times = ("lastmodified", "mtime", "updated", "modified", "created")
+    modified = next((about[name] for name in times if name in about), 0)
+    if isinstance(modified, str):
+        is_iso = modified[:4].isdigit()
+        modified = datetime.fromisoformat(modified) if is_iso else parsedate_to_datetime(modified)
     seconds = modified.timestamp() if isinstance(modified, datetime) else float(modified)
-    return File(path, info["size"], _storable(int(seconds) * 10**9), str(info.get("ETag", seconds)))
+    version = str(about.get("etag", seconds))
+    return File(path, info["size"] or 0, _storable(int(seconds) * 10**9), version)
 
 
 def _storable(time_ns: int) -> int:

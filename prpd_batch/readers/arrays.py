@@ -1,9 +1,9 @@
-"""Count matrices, and pulse lists, as NumPy's .npy or MATLAB's .mat."""
+"""Tables as NumPy's .npy or MATLAB's .mat."""
 
 import io
 import math
-import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,17 @@ from prpd_batch.errors import RejectedError
 from prpd_batch.pd.pulses import Pulses
 from prpd_batch.readers.protocol import Entry, File, Opener
 from prpd_batch.readers.tabular import interpret
-from prpd_batch.readers.tabular.layout import ambiguous, parse_layout
-from prpd_batch.readers.tabular.table import Table, check_size, check_width, unrecognised
+from prpd_batch.readers.tabular.layout import ambiguous, meaning_of, parse_layout
+from prpd_batch.readers.tabular.table import (
+    MAX_COLUMNS,
+    MIN_BINS,
+    Table,
+    check_size,
+    check_width,
+    unrecognised,
+)
 
+VERSION = 2
 _NOT_NUMBERS = {"cell", "struct", "object", "char", "function", "opaque", "unknown"}
 
 
@@ -27,30 +35,51 @@ def read(open_file: Opener, files: tuple[File, ...], entry: Entry) -> Pulses:
     (file,) = files
     check_size(file.size)
     with open_file(file) as stream:
-        data = io.BytesIO(stream.read())
+        data = stream.read()
+    with _explained():
+        array = (
+            load_npy(data) if file.path.lower().endswith(".npy") else _mat(io.BytesIO(data), entry)
+        )
+    return interpret(iter([_as_table(array)]), entry, file.path)
+
+
+def _as_table(array: NDArray[Any]) -> Table:
+    names = list(array.dtype.names or ())
+    columns = [array[name].ravel() for name in names]
+    if not names:
+        array = array.squeeze() if array.ndim > 2 else array
+        if array.ndim > 2:
+            raise RejectedError(
+                "not_counts",
+                f"it holds an array of shape {array.shape}. Save each matrix to its own file.",
+            )
+        if array.ndim == 2 and 1 < len(array) < MIN_BINS and array.shape[1] > MAX_COLUMNS:
+            array = array.T  # a pulse list with one row for each quantity
+        check_width(array.shape[-1] if array.ndim == 2 else 0)
+        columns = list(array.T) if array.ndim == 2 else []
+    lengths = {len(values) for values in columns}
+    if len(lengths) != 1 or any(values.dtype.kind not in "biuf" for values in columns):
+        raise unrecognised("it holds no table of real numbers")
+    with np.errstate(all="ignore"):
+        columns = [values.astype(np.float64) for values in columns]
+    return Table(names or [""] * len(columns), columns, np.arange(lengths.pop()) + 1)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        array = _npy(data) if file.path.lower().endswith(".npy") else _mat(data, entry)
-    except (ValueError, TypeError, IndexError, EOFError, OSError, zlib.error) as error:
+        yield
+    except RejectedError:
+        raise
+    except Exception as error:  # a damaged header can fail in any way inside NumPy and SciPy
         raise RejectedError(
             "malformed", f"it cannot be read ({error}). Is the copy finished?"
         ) from None
-    if array.ndim > 2:
-        array = array.squeeze()
-    if array.ndim < 2 or array.dtype.kind not in "biuf":
-        raise unrecognised("it holds no table of real numbers")
-    if array.ndim > 2:
-        raise RejectedError(
-            "not_counts",
-            f"it holds an array of shape {array.shape}. Save each matrix to its own file.",
-        )
-    check_width(array.shape[1])
-    columns = list(array.astype(np.float64).T)
-    table = Table([""] * len(columns), columns, np.arange(len(array)) + 1)
-    return interpret(table, entry)
 
 
-def _npy(data: io.BytesIO) -> NDArray[Any]:
-    npy = np.lib.format
+@_explained()
+def load_npy(content: bytes) -> NDArray[Any]:
+    npy, data = np.lib.format, io.BytesIO(content)
     is_first_version = npy.read_magic(data) == (1, 0)
     shape, _, dtype = (
         npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
@@ -63,7 +92,7 @@ def _npy(data: io.BytesIO) -> NDArray[Any]:
 
 
 def _mat(data: io.BytesIO, entry: Entry) -> NDArray[Any]:
-    from scipy.io.matlab import MatReadError, loadmat, whosmat
+    from scipy.io.matlab import loadmat, whosmat
 
     try:
         listed = whosmat(data)
@@ -71,13 +100,17 @@ def _mat(data: io.BytesIO, entry: Entry) -> NDArray[Any]:
         raise RejectedError(
             "unsupported", "it is in MATLAB's format 7.3. Save it with -v7."
         ) from None
-    except MatReadError as error:
-        raise ValueError(error) from None
     shapes = {
         name: shape
         for name, shape, kind in listed
         if kind not in _NOT_NUMBERS and sum(length > 1 for length in shape) > 1
     }
+    vectors = [name for name, _, _ in listed if meaning_of(name).role and name not in shapes]
+    if not shapes and "magnitude" in {meaning_of(name).role for name in vectors}:
+        check_size(sum(math.prod(shape) * 8 for name, shape, _ in listed if name in vectors))
+        loaded = loadmat(data, variable_names=vectors)
+        named = {name: loaded[name].ravel() for name in vectors if loaded[name].size > 1}
+        return np.rec.fromarrays(list(named.values()), names=list(named))  # type: ignore[no-any-return]
     if not shapes:
         raise unrecognised("none of its variables is a matrix of numbers")
     wanted = parse_layout(entry.layout).variable

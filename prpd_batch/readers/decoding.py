@@ -1,19 +1,41 @@
 """Bytes to text and lines to cells, for the manifest and for recordings alike."""
 
 import csv
+import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from bs4 import UnicodeDammit
+
+PIECE_BYTES = 2**21
 SPACES = " "
 DELIMITERS = ("\t", ";", "|", ",", SPACES)
 
 
 def decode(data: bytes) -> str:
     """The text of a file in UTF-8, in UTF-16 with its mark, or as Western Windows saves it."""
+    return (_decoded(data).unicode_markup or "") if data else ""
+
+
+def decode_stream(stream: io.BufferedIOBase) -> Iterator[str]:
+    """The same in pieces of whole lines, each of which ends in a line feed alone."""
+    head = stream.read(PIECE_BYTES)
+    if len(head) < PIECE_BYTES:
+        yield decode(head).replace("\r\n", "\n").replace("\r", "\n")
+        return
+    encoding = _decoded(head[: head.rfind(b"\n") & ~1]).original_encoding
+    stream.seek(0)
+    text = io.TextIOWrapper(stream, encoding, errors="replace")  # type: ignore[type-var]
+    while piece := text.read(PIECE_BYTES) + text.readline(PIECE_BYTES):
+        yield piece.removeprefix("\ufeff")
+
+
+def _decoded(data: bytes) -> "UnicodeDammit":
     from bs4 import UnicodeDammit
 
-    encodings = ["utf-8", "cp1252", "latin-1"]
-    return (UnicodeDammit(data, user_encodings=encodings).unicode_markup or "") if data else ""
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"])
 
 
 def split(line: str, delimiter: str) -> list[str]:

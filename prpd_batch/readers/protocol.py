@@ -48,18 +48,22 @@ class Entry:
     setup: str = ""
     phase_reference: str = "known"
     unit: str = "C"
-    unit_is_stated: bool = False
     phase_offset_deg: float = 0.0
     charge_scales: tuple[Scale, ...] = ()
     duration_s: float = math.nan
     layout: str = ""
+    frequency_hz: float = math.nan
+    stated: frozenset[str] = frozenset()  # the columns for which the manifest gives a value
 
 
 type Opener = Callable[[File], BufferedIOBase]
 
 
 class Reader(Protocol):
-    """A file format. A module with these two functions is one."""
+    """A file format. A module with these two functions is one.
+
+    It raises its `VERSION` whenever it can read more, which has rejected files tried again.
+    """
 
     def find(self, files: Mapping[str, File]) -> Iterator[tuple[File, ...]]:
         """The recordings among `files` (keyed by path), by name alone: no file is opened."""

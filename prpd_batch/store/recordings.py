@@ -30,6 +30,7 @@ QUANTITIES = {
 # Bookkeeping. The digests let ingest find what is new without reading a column of text.
 KEYS = {
     "reading": Column(TEXT, "JSON: the files and settings with which to decode it again"),
+    "self_description": Column(TEXT, "JSON: the time, sensor and such that its file gives"),
     "path_key": Column("uint64", "digest of archive and path"),
     "hash_key": Column("uint64", "first half of hash"),
     "file_key": Column("uint64", "digest of the files' sizes and versions"),
@@ -51,13 +52,12 @@ RECORDINGS = TableSchema(
         "hash": Column(TEXT, "XXH3-128 of the pulses, the same for a copy"),
         "state": Column(STATES, "only a stored row has patterns that count"),
         "reason": Column(TEXT, "name of the reason for rejection"),
-        "message": Column(TEXT, "the rejection in words"),
+        "message": Column(TEXT, "why it is not stored, or what was set aside"),
         "ingested": Column(TIME, "when the row was added"),
         "asset": Column(TEXT, "asset"),
         "channel": Column(TEXT, "channel"),
         "time": Column(TIME, "start of the recording"),
         "time_source": Column(TEXT, "manifest, stem, file, folder or mtime"),
-        "file_time": Column(TEXT, "the stamp inside the file, in ISO 8601"),
         "timezone": Column(TEXT, "zone that the time was read in"),
         "labels": Column(TEXT, "true sources, as a+b; none for no PD; empty if unlabelled"),
         "label_source": Column(("manifest", "engineer", "family"), "who gave the labels"),
@@ -73,9 +73,9 @@ RECORDINGS = TableSchema(
         "unit": Column(("C", "V", "a.u."), "unit of every magnitude"),
         "phase_offset_deg": Column("float64", "added to every phase", "degree"),
         "duration_s": Column("float64", "length of the recording", "s"),
-        "duration_source": Column(TEXT, "manifest, TM, AC, V or pulses"),
+        "duration_source": Column(TEXT, "manifest, TM, AC, V, cycles or pulses"),
         "frequency_hz": Column("float64", "frequency of the phase reference", "Hz"),
-        "phase_source": Column(TEXT, "PH, AC, V, TM or file"),
+        "phase_source": Column(TEXT, "PH, AC, V, TM, time or file"),
         "sync_fault": Column(TEXT, "what shows that phase is unreliable; empty if nothing does"),
         **QUANTITIES,
         **TIMING,
@@ -116,6 +116,15 @@ def read_rejections(snapshot: Snapshot) -> dict[int, Rejection]:
         )
         for row, path, reason, message, archive, since in table[::-1].itertuples()
     }
+
+
+def read_unstored(snapshot: Snapshot) -> pandas.DataFrame:
+    """Each file of an archive that is no stored recording: a copy, rejected or unrecognised."""
+    rows = rows_in_state(snapshot, "copy", "rejected", "unrecognised")
+    names = ["archive", "path", "state", "reason", "message", "size_bytes", "ingested"]
+    table = RECORDINGS.read(snapshot, names, rows).astype({"state": "str"})
+    table["reason"] = table["reason"].mask(table["reason"] == "", table["state"])
+    return table.sort_values(["archive", "path"])
 
 
 def read_formats(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":

@@ -1,6 +1,9 @@
 import os
 import shutil
+import threading
 import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -8,8 +11,9 @@ import pytest
 import prpd_batch
 from prpd_batch import PrpdError, ingest
 from prpd_batch.model.training_set import choose_training_set
+from prpd_batch.store.recordings import read_unstored
 from prpd_batch.store.repository import Store
-from tests.exports import content, histogram, pulses, recordings, write, write_fleet
+from tests.exports import content, detector_xml, histogram, pulses, recordings, write, write_fleet
 
 
 def patterns(store):
@@ -101,7 +105,10 @@ def truncate(suffix, size):
 FAULTS = [
     ("count_mismatch", truncate(".PH", 800)),
     ("partial_record", truncate(".PD", 1205)),
-    ("partial_record", lambda path: path.with_suffix(".AC").write_bytes(bytes(30))),
+    ("zero_filled", lambda path: path.write_bytes(bytes(6000))),
+    ("time_jump", spoil(1, 6 * 86_400, at=-1)),
+    ("time_order", spoil(1, np.arange(500) % 100 / 10, at=slice(None))),
+    ("not_coulombs", lambda path: write(path, *pulses(5, typical=5e-6))),
     ("no_phase", lambda path: path.with_suffix(".PH").unlink()),
     ("not_finite", spoil(0, np.nan)),
     ("not_finite", spoil(1, np.inf)),
@@ -125,7 +132,6 @@ def test_each_bad_file_gets_its_reason_once_and_is_picked_up_when_repaired(archi
     assert (first.added, first.exit_code) == (1, 3)
     assert ingest(archive, store=store).exit_code == 0
 
-    paths[2].with_suffix(".AC").unlink()
     for n, path in enumerate(paths):
         write(path, *pulses(n))
     assert ingest(archive, store=store).added == len(FAULTS)
@@ -274,3 +280,58 @@ def test_worker_processes_give_the_same_store_as_threads(archive, store, tmp_pat
     ingest(archive, store=tmp_path / "other", workers=2)
     assert os.environ == environment
     assert content(store) == content(tmp_path / "other")
+
+
+def test_every_file_that_is_not_stored_has_a_name_and_a_reason(archive, store):
+    write(archive / "a.PD", *pulses(0))
+    write(archive / "copy.PD", *pulses(0))
+    write(archive / "lost.PD", *pulses(1)).unlink()
+    write(archive / "noted.PD", *pulses(2), AC=bytes(30))
+    (archive / "photo.jpg").write_bytes(b"")
+    (archive / "README.txt").write_text("Measured in May.")
+    (archive / "zeroed.csv").write_bytes(bytes(5000))
+    result = ingest(archive, store=store)
+    assert read_unstored(Store(store).read()).set_index("path").reason.to_dict() == {
+        "README.txt": "unrecognised",
+        "copy.PD": "copy",
+        "lost.PH": "no_pulses",
+        "photo.jpg": "unrecognised",
+        "zeroed.csv": "zero_filled",
+    }
+    assert (result.added, result.unrecognised, result.unchanged) == (2, 2, 0)
+    assert "noted.AC ends in the middle of a record, and was set aside" in result.notes[0]
+
+
+def test_a_folder_with_nothing_readable_says_what_it_holds(archive, store):
+    archive.mkdir()
+    for name in ("a.dat", "b.dat", "c.jpg"):
+        (archive / name).write_bytes(bytes(range(1, 67)))
+    with pytest.raises(PrpdError, match=r"2 \.dat, 1 \.jpg"):
+        ingest(archive, store=store)
+    (archive / "manifest.csv").write_text("path,layout\n*,prps header=2 shape=8x8 dtype=uint8\n")
+    result = ingest(archive, store=store)
+    assert (result.added, result.copies, result.unrecognised) == (1, 1, 1)
+
+
+def test_a_detectors_xml_gives_channel_set_up_and_time(archive, store):
+    archive.mkdir()
+    (archive / "a.xml").write_text(detector_xml([1.0], [400], [3], synchronized="No"))
+    (archive / "b.xml").write_text(detector_xml([2.0], [400], [3], date="2000-01-01"))
+    for manifest, channel in [("path\n*", "TEV"), ("path,channel\na.xml,door", "door")]:
+        (archive / "manifest.csv").write_text(manifest)
+        ingest(archive, store=store)
+        found = recordings(store)[["channel", "setup", "time_source", "phase_reference", "unit"]]
+        assert found.to_numpy().tolist() == [
+            [channel, "UHF PD Detector TEV", "file", "unknown", "a.u."],
+            ["TEV", "UHF PD Detector TEV", "mtime", "known", "a.u."],
+        ]
+
+
+def test_an_archive_on_a_web_server(archive, store):
+    write(archive / "bay/a.PD", *pulses(0, 40_000))
+    handler = partial(SimpleHTTPRequestHandler, directory=archive)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        results = [ingest(f"http://127.0.0.1:{server.server_port}", store=store) for _ in "12"]
+        server.shutdown()
+    assert [(result.added, result.unchanged) for result in results] == [(1, 0), (0, 1)]

@@ -1,27 +1,35 @@
 """What every reader must do. A new format joins in by adding a writer to SAMPLES."""
 
+import shutil
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from scipy.io import savemat
 
+from prpd_batch import ingest
 from prpd_batch.errors import RejectedError
 from prpd_batch.pd.patterns import bin_recording
 from prpd_batch.pd.pulses import BLOCK_PULSES, RECORD
 from prpd_batch.pd.units import UNITS
 from prpd_batch.readers.archive import Archive
-from prpd_batch.readers.formats import READERS, find_file_sets
+from prpd_batch.readers.formats import find_file_sets, read_pulses, readers
 from prpd_batch.readers.protocol import Entry
+from tests.exports import detector_xml
 
 RNG = np.random.default_rng(0)
-COUNT = BLOCK_PULSES + 100
-VOLTS, PHASE = RNG.uniform(0.1, 0.6, COUNT).astype("f4"), RNG.beta(9, 3, COUNT)
-SECONDS = np.sort(RNG.uniform(0, 10, COUNT))
-RANGE = [(0, 1), (0, 1)]
-MATRIX = np.histogram2d(VOLTS, PHASE, (40, 50), RANGE)[0]
-ENTRY = Entry("bay", "", 0, "mtime", "UTC", "bay", unit="V")
+# Levels by cycle and phase slot, which every format can hold without loss.
+LEVELS = RNG.integers(20, 150, (1000, 100)) * (RNG.random((1000, 100)) < 0.34)
+CYCLE, SLOT = np.nonzero(LEVELS)
+VOLTS, PHASE = (LEVELS[CYCLE, SLOT] + 0.5) / 200, (SLOT + 0.5) / 100
+SECONDS = (CYCLE + PHASE) / 50
+MATRIX = np.histogram2d(VOLTS, PHASE, (40, 50), [(0, 1), (0, 1)])[0]
+TABLE = pandas.DataFrame({"time": SECONDS, "phase": PHASE * 360, "magnitude": VOLTS})
+ENTRY = Entry(unit="V", stated=frozenset(["unit"]))
+LAYOUTS = {".dat": "prps header=3 shape=1000x100 dtype=uint8 range=0.0025:1.2775"}
 
 
 def omicron(path):
@@ -29,45 +37,91 @@ def omicron(path):
     PHASE.tofile(path.with_suffix(".PH"))
 
 
-def pulse_list(path):
-    columns = np.c_[SECONDS, PHASE * 360, VOLTS]
-    np.savetxt(path, columns, "%.12g", ",", header="time,phase,magnitude", comments="")
+def vectors(path):
+    np.savetxt(path, VOLTS, "%.6g")
+    np.savetxt(path.with_name(path.name.replace("_amp", "_phase")), PHASE * 360, "%.6g")
+
+
+def workbook(path):
+    row, column = np.nonzero(MATRIX)
+    cells = {"phase": column * 7.2 + 3, "magnitude": row / 40 + 0.01, "count": MATRIX[row, column]}
+    pandas.DataFrame(cells).to_excel(path, index=False)
+
+
+def xml(path):
+    path.write_text(detector_xml((SLOT / 5).round(1), VOLTS, np.ones_like(SLOT)))
 
 
 SAMPLES = {
     ".PD": omicron,
     ".Q": omicron,
-    ".csv": pulse_list,
+    ".csv": lambda path: TABLE.to_csv(path, index=False),
+    ".csv.gz": lambda path: TABLE.to_csv(
+        path, index=False, compression={"method": "gzip", "compresslevel": 1}
+    ),
     ".tsv": lambda path: np.savetxt(path, MATRIX, "%d", "\t"),
+    "_amp.txt": vectors,
     ".npy": lambda path: np.save(path, MATRIX),
     ".mat": lambda path: savemat(path, {"counts": MATRIX}, do_compression=True),
+    ".xlsx": workbook,
+    ".parquet": TABLE.to_parquet,
+    ".xml": xml,
+    ".dat": lambda path: path.write_bytes(b"hdr" + LEVELS.astype("u1").tobytes() + b"tail"),
+    ".qphi": lambda path: np.c_[VOLTS, PHASE * 360].astype("<f4").tofile(path),
 }
 
 
+@pytest.fixture(scope="module", autouse=True)
+def plug_in(tmp_path_factory):
+    """The manual's reader, installed as a package of its own."""
+    manual = (Path(__file__).parents[2] / "docs/formats.md").read_text("utf-8")
+    code, project = (manual.split(f"```{kind}")[1].split("```")[0] for kind in ("python", "toml"))
+    site = tmp_path_factory.mktemp("site-packages")
+    (site / "qphi_reader.py").write_text(code)
+    (about := site / "qphi_reader-1.0.dist-info").mkdir()
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: qphi-reader\nVersion: 1.0\n")
+    [(group, points)] = tomllib.loads(project)["project"]["entry-points"].items()
+    lines = [f"[{group}]", *(f"{name} = {module}" for name, module in points.items())]
+    (about / "entry_points.txt").write_text("\n".join(lines))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        readers.cache_clear()
+        yield readers()["qphi"]
+    readers.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    root = tmp_path_factory.mktemp("samples")
+    for suffix, write in SAMPLES.items():
+        (root / f"as{suffix}").mkdir()
+        write(root / f"as{suffix}" / f"Süd 2.1.1{suffix}")
+    return root
+
+
 @pytest.fixture(params=SAMPLES)
-def sample(request, tmp_path):
-    path = tmp_path / f"Süd 2.1.1{request.param}"
-    SAMPLES[request.param](path)
-    return path
+def sample(request, samples, tmp_path):
+    folder = shutil.copytree(samples / f"as{request.param}", tmp_path / "sample")
+    return folder / f"Süd 2.1.1{request.param}"
 
 
 def file_sets_in(folder):
-    return find_file_sets(Archive(str(folder)).list().files)
+    return find_file_sets(Archive(str(folder)).list().files, binary_too=True)
 
 
 def read(path, entry=ENTRY):
     (file_set,) = file_sets_in(path.parent)
-    return READERS[file_set.reader].read(Archive(str(path.parent)).open, file_set.files, entry)
+    entry = replace(entry, layout=LAYOUTS.get(path.suffix, ""))
+    return read_pulses(Archive(str(path.parent)).open, file_set, entry)
 
 
 def copied_blocks(pulses):
     return [(block.records.copy(), block.phase.copy()) for block in pulses.blocks()]
 
 
-def test_every_reader_has_a_sample(tmp_path):
-    for n, (suffix, write) in enumerate(SAMPLES.items()):
-        write(tmp_path / f"{n}{suffix}")
-    assert {file_set.reader for file_set in file_sets_in(tmp_path)} == set(READERS)
+def test_every_reader_has_a_sample_and_a_version(samples):
+    assert {file_set.reader for file_set in file_sets_in(samples)} == set(readers())
+    assert all(reader.VERSION >= 1 for reader in readers().values())
 
 
 def test_a_recording_is_found_once_in_any_letter_case_and_the_manifest_is_not(sample):
@@ -89,6 +143,7 @@ def test_blocks_are_bounded_contiguous_and_the_same_each_time(sample):
 
 
 def test_every_pulse_reaches_its_cell(sample):
+    assert len(VOLTS) > BLOCK_PULSES
     (pattern,) = bin_recording(read(sample), scales=[1.0]).patterns
     assert (pattern.counts.reshape(40, 10, 50, 10).sum(axis=(1, 3)) == MATRIX).all()
 
@@ -103,8 +158,8 @@ def test_what_a_file_cannot_give_is_missing(sample):
 @pytest.mark.parametrize("damage", ["cut short", "noise", "zeros at the end"])
 def test_a_damaged_file_is_rejected_with_a_reason(sample, damage):
     whole = sample.read_bytes()
-    cut = whole.rfind(b",", 0, 2000) if sample.suffix == ".csv" else len(whole) // 2 + 7
-    noise = np.random.default_rng(1).bytes(len(whole))
+    cut = whole.rfind(b",", 0, 2000) if sample.suffix == ".csv" else len(whole) // 16 * 8 + 7
+    noise = np.random.default_rng(1).bytes(len(whole) - 5)
     damaged = {
         "cut short": whole[:cut],
         "noise": noise,
@@ -116,10 +171,22 @@ def test_a_damaged_file_is_rejected_with_a_reason(sample, damage):
     assert refusal.value.reason.isidentifier()
 
 
-def test_the_reader_in_the_manual_works(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/formats.md").read_text("utf-8")
-    exec(manual.split("```python")[1].split("```")[0], reader := {})
-    np.c_[VOLTS, PHASE * 360].astype("<f4").tofile(tmp_path / "a.qphi")
-    archive = Archive(str(tmp_path))
-    (files,) = reader["find"](archive.list().files)
-    assert bin_recording(reader["read"](archive.open, files, ENTRY)).quantities.pulses == COUNT
+def test_a_new_version_of_a_reader_retries_what_it_rejected(plug_in, archive, store, monkeypatch):
+    archive.mkdir()
+    SAMPLES[".qphi"](archive / "a.qphi")
+    (archive / "manifest.csv").write_text("path,unit\n*,V\n")
+
+    def refuse(*_):
+        raise RejectedError("unsupported", "it is too new.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(plug_in, "read", refuse)
+        assert len(ingest(archive, store=store).rejected) == 1
+    assert ingest(archive, store=store).added == 0
+    monkeypatch.setattr(plug_in, "VERSION", 2)
+    assert ingest(archive, store=store).added == 1
+
+
+def test_a_plug_in_owns_what_it_claims(plug_in, samples, monkeypatch):
+    monkeypatch.setattr(plug_in, "find", lambda files: [(file,) for file in files.values()])
+    assert [file_set.reader for file_set in file_sets_in(samples / "as.csv")] == ["qphi"]

@@ -92,6 +92,55 @@ def test_phases_are_checked_against_the_test_voltage(tmp_path, frequency_hz, is_
     assert bool(read(tmp_path).sync_fault) == is_lost
 
 
+NOISE = np.random.default_rng(0).normal(size=200_000)
+
+
+@pytest.mark.parametrize(
+    "companion",
+    [
+        {"V": NOISE.astype("<f4")},
+        {"V": np.r_[v_file(10, 50), np.nan].astype("<f4")},
+        {
+            "AC": b"".join(
+                ac_block(n * 0.3, 50, complex(*NOISE[n : n + 99 : 50])) for n in range(33)
+            )
+        },
+        {"AC": ac_file(10, 50)[:-3]},
+        {"TM": NOISE[:500]},
+    ],
+    ids=["noise in V", "NaN in V", "noise in AC", "cut AC", "noise in TM"],
+)
+def test_a_poor_companion_is_noted_and_set_aside(tmp_path, companion):
+    write(tmp_path / "a.PD", *pulses(0), **companion)
+    found = read(tmp_path)
+    assert (found.sync_fault, found.phase_source, len(found.notes)) == ("", "PH", 1)
+    assert found.frequency_hz == pytest.approx(50)
+
+
+def test_one_block_of_nan_leaves_the_others_of_use(tmp_path):
+    write(tmp_path / "a.PD", *pulses(0)[:2], AC=ac_file(9.9, 50) + ac_block(9.9, np.nan, 1j))
+    assert phase_error_deg(phases(read(tmp_path)), pulses(0)[2]) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("frequency_hz", "kind"),
+    [(0.1, "V"), (0.1, "AC"), (0.1, "TM"), (0.1, ""), (20, "V"), (137, "TM"), (300, "V")],
+)
+def test_very_low_frequency_and_resonant_tests(tmp_path, frequency_hz, kind):
+    duration_s = 65 if frequency_hz < 1 else 4
+    seconds = np.sort(np.random.default_rng(0).uniform(0, duration_s, 600))
+    clocks = {"V": v_file, "AC": ac_file, "TM": lambda span_s, _: np.arange(span_s * 50 + 1) / 50}
+    companions = {kind: clocks[kind](duration_s, frequency_hz)} if kind else {}
+    write(tmp_path / "a.PD", seconds + 1, seconds, seconds * frequency_hz % 1, **companions)
+    found = read(tmp_path)
+    assert (found.frequency_hz, found.sync_fault) == (pytest.approx(frequency_hz, 2e-3), "")
+    # No window holds a mere part of a cycle.
+    assert {pattern.window for pattern in bin_recording(found).patterns} == {0}
+    if kind in ("V", "AC"):
+        (tmp_path / "a.PH").unlink()
+        assert phase_error_deg(phases(read(tmp_path)), seconds * frequency_hz) < 6
+
+
 @given(st.dictionaries(st.sampled_from(["PH", "TM", "AC", "V"]), st.binary(max_size=64)), st.data())
 def test_any_bytes_are_read_whole_or_rejected(tmp_path_factory, companions, data):
     folder, count = tmp_path_factory.mktemp("bytes"), len(companions.get("PH", b"")) // 8

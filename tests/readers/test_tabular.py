@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +15,41 @@ from scipy.sparse import csc_array
 
 from prpd_batch.errors import RejectedError
 from prpd_batch.pd.patterns import bin_recording
-from prpd_batch.pd.units import Scale
-from prpd_batch.readers import arrays, text
+from prpd_batch.pd.units import UNITS, Scale
+from prpd_batch.readers import decoding
+from prpd_batch.readers.archive import Archive
+from prpd_batch.readers.formats import find_file_sets, read_pulses
 from prpd_batch.readers.protocol import Entry, File
+from tests.exports import detector_xml
 
 MEASURED = Path(__file__).parents[3] / "shared/real-data/text"
 ENTRY = Entry("bay", "", 0, "mtime", "UTC", "bay")
 MAGNITUDES, DEGREES = [-0.5, 1250.25, 3.0, 7.5], [270.5, 10.0, 360.0, 0.0]
 COUNTS = np.random.default_rng(0).poisson(1.5, (10, 12))
 
+RNG = np.random.default_rng(1)
+LEVELS = RNG.integers(20, 200, (60, 64)) * (RNG.random((60, 64)) < 0.2)
+RAW = "prps header=167 shape=60x64 dtype=uint8 range=-55:0"
+# A floor of noise, and a cluster above it.
+PATTERN = np.histogram2d(
+    np.r_[RNG.uniform(0, 4, 3000), RNG.normal(30, 5, 2000)],
+    np.r_[RNG.uniform(0, 64, 3000), RNG.normal(48, 3, 2000)],
+    64,
+    [(0, 64), (0, 64)],
+)[0].astype(int)
+ENTITIES = (
+    '<!DOCTYPE time [<!ENTITY e0 "0 ">'
+    + "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
+    + "]><time><times>&e12;</times></time>"
+)
+
 
 def read(content, name="a.csv", **said):
     data = content.encode() if isinstance(content, str) else content
-    reader = text if name.endswith(".csv") else arrays
-    file = File(name, len(data), 0, "")
-    return reader.read(lambda _: io.BytesIO(data), (file,), replace(ENTRY, **said))
+    files = {name: File(name, len(data), 0, "")}
+    [file_set] = find_file_sets(files, binary_too=True)
+    entry = replace(ENTRY, stated=frozenset(said), **said)
+    return read_pulses(lambda _: io.BytesIO(data), file_set, entry)
 
 
 def listed(pulses):
@@ -88,7 +109,7 @@ def test_headings_give_units_and_rows_are_put_in_order_of_time():
     assert degrees == pytest.approx([90, 270])
 
 
-@pytest.mark.parametrize("day", ["", "2026-04-03T"])
+@pytest.mark.parametrize("day", ["", "2026-04-03T", "03.04.2026 ", "4/3/26 "])
 def test_times_of_day_become_seconds(day):
     pulses = read(f"time,phase,q\n{day}10:00:00.25,20,1\n{day}10:00:02.75,30,2\n")
     assert pulses.end_s - pulses.start_s == 2.5
@@ -109,6 +130,111 @@ def test_a_column_of_counts_repeats_its_rows():
     assert listed(read("phase,amplitude,count\n10,1,2\n20,2,0\n30,3,1\n"))[0].tolist() == [1, 1, 3]
 
 
+@pytest.mark.parametrize(
+    ("heading", "said", "stored"),
+    [
+        ("Amplitude [dBuV]", {}, (1e-4, "V")),
+        ("Amplitude dB(µV)", {}, (1e-4, "V")),
+        ("Peak_dBmV", {"unit": "V"}, (0.1, "V")),
+        ("Amplitude (dB)", {}, (100, "a.u.")),
+        ("Amplitude (dB)", {"unit": "dBmV"}, (0.1, "V")),
+        ("Amplitude [mA]", {}, (0.04, "a.u.")),
+        ("Carga (pC)", {}, (4e-11, "C")),
+        ("Заряд, пКл", {}, (4e-11, "C")),
+    ],
+)
+def test_a_unit_in_a_heading_is_converted(heading, said, stored):
+    pulses = read(f"Fase (grados);{heading}\n20;40\n", **said)
+    largest = bin_recording(pulses).quantities.largest
+    assert (largest, UNITS[pulses.unit][0]) == (pytest.approx(stored[0]), stored[1])
+
+
+@pytest.mark.parametrize(
+    ("content", "duration_s"),
+    [
+        ("time_ms,q\n15,1\n5,2\n", np.nan),
+        ("time,q\n1.015,1\n3.005,2\n", 1.99),
+        ("time,q\n10:00:01.015,1\n10:00:03.005,2\n", 1.99),
+    ],
+)
+def test_time_and_frequency_stand_in_for_phase(content, duration_s):
+    pulses = read(content, frequency_hz=50)
+    assert listed(pulses)[1] == pytest.approx([270, 90])
+    assert pulses.end_s - pulses.start_s == pytest.approx(duration_s, nan_ok=True)
+
+
+def test_times_within_the_cycle_give_no_duration():
+    assert np.isnan(read("t_ms,phase,q\n5,90,1\n15,270,1\n1,18,1\n").end_s)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_text_in_pieces_equals_text_read_whole(monkeypatch, encoding):
+    rows = [f"23:59:{n / 20:06.3f};{n % 360};{n}" for n in range(1200)] + ["00:00:01;7;7"]
+    content = "\r\n".join(["Süd", "time;phase [°];q", *rows, "Ende"]).encode(encoding)
+    whole = listed(read(content))
+    monkeypatch.setattr(decoding, "PIECE_BYTES", 2048)
+    np.testing.assert_array_equal(listed(read(content)), whole)
+    assert np.ptp(whole[2]) == 61
+    with pytest.raises(RejectedError, match="row 1003"):
+        read(content.decode(encoding).replace(";1000", ";x"))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"x_amplitude.csv": "1,5\n2\n", "x_phase.csv": "270\n90\n", "x_time_ms.csv": "0\n500\n"},
+        {"Q.txt": "q [pC]\r\n1.5\r\n2", "PHI.txt": "270 90", "T.txt": "0;0.5;"},
+        {"x.amp.npy": saved(np.save, [1.5, 2]), "x.phase.npy": saved(np.save, [[270, 90]])},
+    ],
+)
+def test_one_vector_a_file(tmp_path, files):
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    archive = Archive(str(tmp_path))
+    [file_set] = find_file_sets(archive.list().files)
+    magnitude, degrees, seconds = listed(read_pulses(archive.open, file_set, ENTRY))
+    assert (magnitude.tolist(), degrees.tolist()) == ([1.5, 2], [270, 90])
+    assert seconds[-1] == (0.5 if len(files) == 3 else 0)
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "layout"),
+    [
+        (csv(LEVELS), "a.csv", "prps"),
+        (pandas.DataFrame(LEVELS).rename_axis("Cycle").to_csv(), "a.csv", ""),
+        (saved(np.save, LEVELS.T), "a.npy", "prps transposed"),
+        (saved(savemat, {"prps": LEVELS}), "a.mat", "prps"),
+        (LEVELS.astype(">u2").tobytes(), "a", "prps shape=60x64 dtype=>u2"),
+    ],
+    ids=count(),
+)
+def test_prps_gives_a_pulse_for_each_lit_slot(content, name, layout):
+    pulses = read(content, name, layout=layout, frequency_hz=60)
+    magnitude, degrees, seconds = listed(pulses)
+    cycle, slot = np.nonzero(LEVELS)
+    assert (magnitude == LEVELS[cycle, slot]).all()
+    assert (degrees // 5.625 == slot).all()
+    assert seconds * 60 == pytest.approx(cycle + degrees / 360)
+    assert (pulses.end_s, pulses.unit) == (1, "a.u.")
+
+
+def test_raw_levels_map_onto_their_range():
+    content = b"h" * 167 + LEVELS.astype("u1").tobytes() + b"tail"
+    largest = bin_recording(read(content, "a.dat", layout=RAW, unit="dBm")).quantities.largest
+    assert largest == pytest.approx((0.05 * 10 ** ((LEVELS.max() / 255 - 1) * 5.5)) ** 0.5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("corner", "labels", "edges"),
+    [("Q (pC)", np.arange(64) * 2, (0, 128)), ("dBm", np.arange(64) - 79.5, (-80, -16))],
+)
+def test_labels_with_a_unit_give_a_matrix_its_scale(corner, labels, edges):
+    pulses = read(pandas.DataFrame(PATTERN, labels).rename_axis(corner).to_csv())
+    magnitude, degrees, _ = listed(pulses)
+    assert pulses.unit in corner
+    assert (np.histogram2d(magnitude, degrees, 64, [edges, (0, 360)])[0] == PATTERN).all()
+
+
 def test_a_header_alone_is_a_recording_with_no_pulses():
     assert list(read("time,phase,charge\n").blocks()) == []
 
@@ -122,7 +248,7 @@ def test_a_header_alone_is_a_recording_with_no_pulses():
         (csv(COUNTS, header=[f"V{n}" for n in range(12)], sep=" "), "a.csv", ""),
         (
             pandas.DataFrame(np.roll(COUNTS, 6, 1), np.arange(10) * 5, range(-180, 180, 30))[::-1]
-            .rename_axis("pC")
+            .rename_axis("bin")
             .to_csv(),
             "a.csv",
             "",
@@ -137,7 +263,7 @@ def test_a_header_alone_is_a_recording_with_no_pulses():
     ids=range(11),
 )
 def test_a_matrix_reads_the_same_however_it_was_saved(content, name, layout):
-    pulses = read(content, name, layout=layout, unit="mV")
+    pulses = read(content, name, layout=layout)
     assert (pulses.unit, pulses.full_scale) == ("a.u.", 1)
     assert (rebinned(pulses) == COUNTS).all()
 
@@ -155,7 +281,7 @@ def test_a_matrix_of_the_stores_size_comes_out_cell_for_cell():
 def test_resampling_keeps_the_total(rows, columns, bipolar):
     counts = np.random.default_rng(rows).poisson(0.3, (rows, columns))
     counts[-1, -1] = 40_000
-    pulses = read(saved(np.save, counts), "a.npy", layout="bipolar" * bipolar)
+    pulses = read(saved(np.save, counts), "a.npy", layout="bipolar" if bipolar else "matrix")
     assert bin_recording(pulses).patterns[0].counts.sum() == counts.sum()
 
 
@@ -167,7 +293,6 @@ def test_counts_are_spread_evenly_inside_their_cells():
 @pytest.mark.parametrize(
     "content",
     [
-        "",
         "Measured on 3 May.\nPhase, magnitude and time are in the other files.\n1. Copy 2 files\n",
         "2026-01-01 10:00:00 INFO started 4 workers in 2 s\n" * 5,
         "path,asset,channel,time,model,status,labels,p_void,p_none\n"
@@ -176,12 +301,16 @@ def test_counts_are_spread_evenly_inside_their_cells():
         "Results\nq,phase\n1,20\n2,30\n3,40\n" + "And so the text goes on. " * 20 + "\n4,50\n",
         bytes(range(256)) * 4,
     ],
-    ids=["empty", "readme", "log", "export", "weather", "article", "binary"],
+    ids=["readme", "log", "export", "weather", "article", "binary"],
 )
 def test_other_files_are_unrecognised(content):
     with pytest.raises(RejectedError) as refusal:
         read(content)
     assert refusal.value.reason == "unrecognised"
+
+
+def takes():
+    return "time,phase,q\n" + "".join(f"{n % 50},{n * 7 % 360},{n % 9}\n" for n in range(150))
 
 
 def huge_npy():
@@ -222,8 +351,30 @@ def huge_npy():
             "ambiguous_layout",
             "variable=",
         ),
+        ("", {}, "malformed", "empty"),
+        (bytes(5000), {}, "zero_filled", "zero"),
+        ("time,phase,q\n10:00:01,20,\n10:00:02,30,\n", {}, "malformed", "lack"),
+        ("time,phase,q\n1,20,\n2,30,\n", {}, "not_finite", "row 2"),
+        ("time,phase,q\nsoon,20,1\nlater,30,2\n", {}, "bad_time", "'soon'"),
+        ("phase,Amplitude (dB)\n20,1\n", {"unit": "mV"}, "unit_mismatch", "dBmV"),
+        ("phase,Amplitude [mA]\n20,1\n", {"unit": "mV"}, "unit_mismatch", "mA"),
+        ("phase,Amplitude [dBFS]\n20,1\n", {"unit": "mV"}, "unknown_unit", "dBFS"),
+        ("phase [%],q\n20,1\n", {}, "unknown_unit", "phase_deg"),
+        ("Winkel;Wert\n350;5\n20;6\n", {}, "ambiguous_layout", "'Wert'.*a.csv,phase magnitude"),
+        (takes(), {}, "time_order", "start again"),
+        (csv(LEVELS), {}, "ambiguous_layout", "`prps`"),
+        (csv(LEVELS / 7), {}, "ambiguous_layout", "`prps`"),
+        (csv(-LEVELS), {"layout": "prps"}, "unit_mismatch", "dBm"),
+        (csv(PATTERN.T), {}, "ambiguous_layout", "`transposed`"),
+        (csv(PATTERN[::-1]), {}, "ambiguous_layout", "`descending`"),
+        (saved(np.save, np.eye(500, 400)), {"name": "a.npy"}, "ambiguous_layout", "transposed"),
+        (csv(COUNTS), {"unit": "dBm"}, "bad_scale", "range="),
+        (bytes(99), {"name": "a.bin", "layout": RAW}, "partial_record", "needs"),
+        (detector_xml([1], [2, 3], [1]), {"name": "a.xml"}, "count_mismatch", "2 samples"),
+        (ENTITIES, {"name": "a.xml"}, "too_large", "entities"),
+        ("<svg/>", {"name": "a.xml"}, "unrecognised", "another kind"),
     ],
-    ids=range(25),
+    ids=count(),
 )
 def test_what_cannot_be_read_for_certain_is_rejected(content, said, reason, words):
     with pytest.raises(RejectedError, match=words) as refusal:

@@ -1,11 +1,14 @@
 """What is known of each recording besides its pulses: the manifest's word, else a default."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from prpd_batch.errors import UsageError
+from prpd_batch.pd.pulses import Pulses
 from prpd_batch.readers.manifest import cells, names, times
 from prpd_batch.readers.manifest.matching import match
 from prpd_batch.readers.manifest.rows import Manifest
@@ -16,6 +19,7 @@ _NAMES = {f"manifest.{suffix}" for suffix in ("csv", "tsv", "txt", "xlsx", "xlsm
 _FIELDS = {name: name for name in cells.PARSERS.keys() & vars(Entry()).keys() - {"timezone"}} | {
     "phase_offset": "phase_offset_deg",
     "duration": "duration_s",
+    "frequency": "frequency_hz",
 }
 
 
@@ -48,12 +52,36 @@ def describe(
     return entries, notes + names.doubts(named, entries)
 
 
-def with_file_time(entry: Entry, stamp: str) -> Entry:
-    """A stamp inside the file comes after the manifest and the stem, and before the folder."""
-    if not stamp or entry.time_source in ("manifest", "stem"):
+def self_description(pulses: Pulses) -> str:
+    """What a file says of itself, as JSON; empty if it says nothing."""
+    is_dated = pulses.started and pulses.started.year in times.YEARS
+    said = {
+        "time": pulses.started and is_dated and pulses.started.isoformat(),
+        "sensor": pulses.sensor,
+        "setup": pulses.sensor and f"{pulses.instrument} {pulses.sensor}".strip(),
+        "phase_reference": not pulses.phase_origin_known and "unknown",
+    }
+    return json.dumps(said) if (said := {k: v for k, v in said.items() if v}) else ""
+
+
+def with_self_description(entry: Entry, text: str) -> Entry:
+    """The manifest comes first. For the time, so does the stem, but not the folder."""
+    if not text:
         return entry
-    time_ns = times.epoch_ns(datetime.fromisoformat(stamp), times.parse_zone(entry.timezone))
-    return replace(entry, time_ns=time_ns, time_source="file")
+    said = {name: value for name, value in json.loads(text).items() if name not in entry.stated}
+    stamp, sensor = said.pop("time", ""), said.pop("sensor", "")
+    if stamp and entry.time_source != "stem":
+        time_ns = times.epoch_ns(datetime.fromisoformat(stamp), times.parse_zone(entry.timezone))
+        said |= {"time_ns": time_ns, "time_source": "file"}
+    if "channel" not in entry.stated and sensor.lower() not in entry.channel.lower():
+        said["channel"] = f"{entry.channel} {sensor}".strip()
+    return replace(entry, **said)
+
+
+@cache
+def _shared(columns: frozenset[str]) -> frozenset[str]:
+    """One set for all the entries that state the same columns."""
+    return columns
 
 
 def _entry(file_set: FileSet, said: Mapping[str, Any], named: names.Named) -> Entry:
@@ -69,7 +97,7 @@ def _entry(file_set: FileSet, said: Mapping[str, Any], named: names.Named) -> En
         time_ns=times.epoch_ns(moment, zone) if moment else file_set.files[0].mtime_ns,
         time_source="manifest" if "time" in said else named.time_source,
         timezone=str(zone),
-        unit_is_stated="unit" in said,
+        stated=_shared(frozenset(said)),
         charge_scales=scales,
         **fields,
     )

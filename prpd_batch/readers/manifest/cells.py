@@ -48,6 +48,14 @@ def _duration_s(text: str) -> float:
     return seconds
 
 
+def _frequency_hz(text: str) -> float:
+    _refuse_thousands(text, ",")
+    hertz = _quantity(text, {"": 1.0, "hz": 1.0, "mhz": 1e-3, "khz": 1e3}, "50, 60 Hz or 0.1")
+    if not 1e-3 <= hertz <= 1e4 or "MHz" in text:
+        raise ValueError("is not the frequency of a test voltage. Give it in Hz, such as 50.")
+    return hertz
+
+
 def _phase_offset_deg(text: str) -> float:
     degrees = _quantity(text, _DEGREES, "30 or -120")
     if abs(degrees) > 360:
@@ -118,6 +126,7 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "charge_scale": _scales,
     "timezone": parse_zone,
     "duration": _duration_s,
+    "frequency": _frequency_hz,
     "layout": str.lower,
     "setup": str,
     "phase_reference": _one_of("known", "unknown", yes="known", no="unknown"),

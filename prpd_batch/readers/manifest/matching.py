@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -12,7 +14,7 @@ from prpd_batch.errors import UsageError
 from prpd_batch.readers.manifest.rows import Row
 from prpd_batch.readers.protocol import FileSet
 
-_MAX_NOTES = 20
+_MAX_NOTES, _MANY_GLOBS = 20, 16
 _WILDCARD = re.compile(r"[*?\[]")
 _ABSOLUTE = re.compile(r"/|\w:/|\w+://")
 
@@ -25,7 +27,7 @@ def match(
     name: str, rows: list[Row], file_sets: Sequence[FileSet]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Each recording's values, by column from its most specific row, and notes on unused rows."""
-    index = _Index(file_sets)
+    index = _Index(file_sets, [row.path for row in rows if _WILDCARD.search(row.path)])
     ranked: dict[Rank, list[tuple[Row, list[int]]]] = {}
     notes = []
     for row in rows:
@@ -72,14 +74,32 @@ def _stem(path: str) -> str:
     return path.rpartition(".")[0]
 
 
+def _literals(pattern: str) -> list[str]:
+    return [text for text in re.split(r"\[.*\]|[*?/\[]", pattern) if text not in ("", ".")]
+
+
+def _matches(parts: list[str], names: list[str]) -> bool:
+    """Whether a glob's parts match the start of a path. No pattern makes it backtrack far."""
+    reached = {0}
+    for part in parts:
+        if part == "**":
+            reached = set(range(min(reached), len(names) + 1))
+        else:
+            reached = {at + 1 for at in reached if names[at:] and fnmatchcase(names[at], part)}
+        if not reached:
+            return False
+    return True
+
+
 class _Index:
     """The recordings by path, whatever the letter case. Only the look-ups in use are built."""
 
-    def __init__(self, file_sets: Sequence[FileSet]) -> None:
-        self._file_sets = file_sets
+    def __init__(self, file_sets: Sequence[FileSet], globs: list[str]) -> None:
+        self._file_sets, self._globs = file_sets, globs
         self._by_stem: dict[str, list[int]] = {}
         for number, file_set in enumerate(file_sets):
-            self._by_stem.setdefault(_fold(_stem(file_set.files[0].path)), []).append(number)
+            for stem in {_fold(_stem(file.path)) for file in file_set.files}:
+                self._by_stem.setdefault(stem, []).append(number)
 
     @cached_property
     def _sorted(self) -> list[tuple[str, int]]:
@@ -139,23 +159,43 @@ class _Index:
     def _folder(self, path: str) -> list[int]:
         if not path:
             return list(range(len(self._file_sets)))
-        hits = dict.fromkeys(n for _, n in self._starting_with(_fold(path) + "/"))
+        hits = dict.fromkeys(self._sorted[at][1] for at in self._starting_with(_fold(path) + "/"))
         return self._prefer_case(list(hits), path + "/")
 
     def _glob(self, pattern: str) -> list[int]:
         """As in .gitignore: a pattern with no slash applies at any depth, and to whole folders."""
-        from fsspec.utils import glob_translate
-
         pattern = re.sub(r"(?<=[^/])\*\*+", "*", re.sub(r"\*\*+(?=[^/])", "**/*", pattern))
-        if "/" not in pattern:
-            pattern = f"**/{pattern}"
-        regex = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}")
-        candidates = self._starting_with(_WILDCARD.split(pattern)[0])
-        return list(dict.fromkeys(n for path, n in candidates if regex.match(path)))
+        parts = (pattern if "/" in pattern else f"**/{pattern}").split("/")
+        candidates = self._starting_with(_WILDCARD.split(pattern)[0] if "/" in pattern else "")
+        holders = [self._holding[text] for text in _literals(pattern) if text in self._holding]
+        choices: list[Sequence[int]] = [candidates, *holders]
+        fewest = min(choices, key=len)
+        paths = (self._sorted[at] for at in fewest)
+        return list(dict.fromkeys(n for path, n in paths if _matches(parts, path.split("/"))))
 
-    def _starting_with(self, prefix: str) -> list[tuple[str, int]]:
+    @cached_property
+    def _holding(self) -> dict[str, list[int]]:
+        """For the rarest literal text of each glob, the paths that hold it, found in one pass."""
+        literals = [_literals(_fold(glob.replace("\\", "/"))) for glob in self._globs]
+        uses = Counter(text for texts in literals for text in set(texts))
+        rarest = (
+            min(texts, key=lambda text: (uses[text], -len(text))) for texts in literals if texts
+        )
+        holding: dict[str, list[int]] = {text: [] for text in rarest}
+        if len(holding) < _MANY_GLOBS:
+            return {}
+        lengths = {len(text) for text in holding}
+        for at, (path, _) in enumerate(self._sorted):
+            pieces = {
+                path[start : start + n] for n in lengths for start in range(len(path) - n + 1)
+            }
+            for text in filter(holding.__contains__, pieces):
+                holding[text].append(at)
+        return holding
+
+    def _starting_with(self, prefix: str) -> range:
         first, last = (bisect_left(self._sorted, (prefix + end,)) for end in ("", "\U0010ffff"))
-        return self._sorted[first:last]
+        return range(first, last)
 
     def _prefer_case(self, hits: list[int], prefix: str) -> list[int]:
         """Where the archive has both `Bay1` and `bay1`, a row means the one that it spells."""

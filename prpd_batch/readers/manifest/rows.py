@@ -19,6 +19,7 @@ _SYNONYMS = {
     **dict.fromkeys(["date", "datetime", "timestamp"], "time"),
     **dict.fromkeys(["phaseoffsetdeg", "phaseoffsetdegrees"], "phase_offset"),
     **dict.fromkeys(["durations", "durationsec", "durationseconds"], "duration"),
+    **dict.fromkeys(["frequencyhz", "freq", "freqhz"], "frequency"),
     "label": "labels",
     "units": "unit",
     "tz": "timezone",

@@ -105,7 +105,7 @@ def _from_workbook(name: str, data: bytes) -> Sheet | None:
             _check_size(name, sum(member.file_size for member in members))
         tables = {
             title: (index + 1, rows[index:])
-            for title, rows in _visible_sheets(data)
+            for title, rows in visible_sheets(data)
             if (index := _header_index(rows)) is not None
         }
     except (CalamineError, zipfile.BadZipFile) as error:
@@ -123,7 +123,7 @@ def _from_workbook(name: str, data: bytes) -> Sheet | None:
     )
 
 
-def _visible_sheets(data: bytes) -> Iterator[tuple[str, list[list[str]]]]:
+def visible_sheets(data: bytes) -> Iterator[tuple[str, list[list[str]]]]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))

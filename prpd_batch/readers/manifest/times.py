@@ -9,7 +9,7 @@ from functools import cache
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _MICROSECOND = timedelta(microseconds=1)
-_YEARS = range(1970, 2200)
+YEARS = range(1970, 2200)
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)(.*)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)")
 _ADVICE = "Write it like 2026-04-03 or 2026-04-03 14:30."
@@ -31,8 +31,8 @@ def parse_time(text: str, day_first: bool | None = None) -> datetime:
         moment = datetime.fromisoformat(text)
     except ValueError:
         moment = _parse_spelled(text, day_first)
-    if moment.year not in _YEARS:
-        raise ValueError(f"is not between {_YEARS[0]} and {_YEARS[-1]}. {_ADVICE}")
+    if moment.year not in YEARS:
+        raise ValueError(f"is not between {YEARS[0]} and {YEARS[-1]}. {_ADVICE}")
     return moment
 
 

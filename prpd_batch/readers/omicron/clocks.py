@@ -3,9 +3,10 @@
 import cmath
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from io import BufferedIOBase
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ from prpd_batch.readers.protocol import File, Opener
 
 _AC_HEAD, _AC_BLOCK_S = struct.Struct("<dddB"), 0.3
 _V_SAMPLE, _V_SAMPLE_S, _V_BLOCK = np.dtype("<f4"), 48e-6, 65_536
+_V_STRIP = 1024  # samples, whose mean holds nothing of 16.7 Hz or more
+FREQUENCIES_HZ = 0.005, 1000.0
 _TRIGGER = np.dtype("<f8")
 _MAX_BYTES = {"TM": 2**29, "AC": 2**30, "V": 2**36}  # each holds over a week at 60 Hz
 _IRREGULAR_SHARE = 0.1
@@ -41,17 +44,50 @@ class Clock:
             return (self.phase[piece] + (seconds - self.from_s[piece]) * self.rate_hz[piece]) % 1
 
 
-def read_clock(open_file: Opener, companions: Mapping[str, File]) -> Clock | None:
-    """The best clock there is. `.TM` comes last: it follows the mains, not the test voltage."""
+def read_clocks(
+    open_file: Opener, companions: Mapping[str, File]
+) -> Iterator[Clock | RejectedError]:
+    """Each clock, or what is wrong with it. `.TM` comes last, as it follows the mains."""
     for kind, parse in (("AC", _harmonics), ("V", _waveform), ("TM", _line_trigger)):
-        if (file := companions.get(kind)) is None:
+        if (file := companions.get(kind)) is None or not file.size:
             continue
-        if file.size > _MAX_BYTES[kind]:
-            raise RejectedError("too_long", f"{name_of(file)} holds more than a week. Split it.")
-        with open_file(file) as stream:
-            if clock := parse(stream, file):
-                return clock
-    return None
+        try:
+            if file.size > _MAX_BYTES[kind]:
+                raise RejectedError("too_long", f"{name_of(file)} holds more than a week.")
+            with open_file(file) as stream, np.errstate(all="ignore"):
+                clock = parse(stream, file)
+            is_usable = clock and FREQUENCIES_HZ[0] < clock.frequency_hz < FREQUENCIES_HZ[1]
+            no_cycles = RejectedError("no_phase", f"{name_of(file)} shows no steady cycles.")
+            yield clock if clock and is_usable else no_cycles
+        except RejectedError as error:
+            yield error
+
+
+def frequency_of(seconds: NDArray[np.float64], phase: NDArray[np.float64]) -> float:
+    """The rate at which the phases advance with the times; NaN if they keep no such step."""
+    with np.errstate(all="ignore"):
+        gaps_s, turns = np.diff(seconds), np.diff(phase) % 1
+        usable = (gaps_s > 0) & np.isfinite(gaps_s + turns)
+        gaps_s, turns = gaps_s[usable], turns[usable]
+        if len(gaps_s) < 16:
+            return math.nan
+        # Pulses within one cycle give it outright. Any others give less.
+        closest = np.argsort(gaps_s)[: len(gaps_s) // 4]
+        rates_hz = turns[closest] / gaps_s[closest]
+        for guess_hz in np.sort(rates_hz)[[len(rates_hz) // 2, -max(1, len(rates_hz) // 10)]]:
+            cycles = np.rint(gaps_s * guess_hz - turns) + turns
+            misses = abs(cycles - gaps_s * guess_hz)
+            # A narrow cluster fits any slow frequency roughly, but only the true one closely.
+            fits = misses < np.minimum(0.02, 0.01 * cycles)
+            if fits.mean() > 0.8 and cycles[fits].sum() >= 1:
+                found_hz = float(cycles[fits].sum() / gaps_s[fits].sum())
+                return found_hz if FREQUENCIES_HZ[0] < found_hz < FREQUENCIES_HZ[1] else math.nan
+    return math.nan
+
+
+def steady_clock(frequency_hz: float) -> Clock:
+    zero = np.zeros(1)
+    return Clock("time", math.nan, math.nan, frequency_hz, zero, zero, np.array([frequency_hz]))
 
 
 def _harmonics(stream: BufferedIOBase, file: File) -> Clock | None:
@@ -64,31 +100,54 @@ def _harmonics(stream: BufferedIOBase, file: File) -> Clock | None:
         if body and frequency_hz and (fundamental := complex(*struct.unpack_from("<dd", body))):
             # The coefficient is a cosine's, whose rising zero crossing is a quarter cycle earlier.
             pieces.append((start_s, cmath.phase(fundamental) / math.tau + 0.25, frequency_hz))
+    # A block that holds a NaN is skipped like an empty one, and the one before it holds.
+    pieces = [piece for piece in pieces if math.isfinite(sum(piece))]
     if not pieces:
         return None
-    from_s, phase, rate_hz = _finite(np.array(pieces), file).T.copy()
-    _finite(np.array(starts), file)
+    from_s, phase, rate_hz = np.array(pieces).T.copy()
+    slips = (np.diff(phase) - np.diff(from_s) * rate_hz[:-1] + 0.5) % 1 - 0.5
+    is_steady = (abs(np.diff(rate_hz)) < 0.05 * rate_hz[1:]) & (
+        abs(np.diff(slips, prepend=slips[:1])) < 0.1
+    )
+    if (np.diff(from_s) <= 0).any() or (len(slips) > 2 and is_steady.mean() < 0.6):
+        return None
+    starts = list(filter(math.isfinite, starts))
     end_s = max(starts) + _AC_BLOCK_S
     return Clock("AC", min(starts), end_s, float(np.median(rate_hz)), from_s, phase, rate_hz)
 
 
 def _waveform(stream: BufferedIOBase, file: File) -> Clock | None:
     count = record_count(file, _V_SAMPLE)
-    crossings, carried = [np.empty(0)], np.empty(0, _V_SAMPLE)
+    crossings, means, carried = [], [], np.empty(0, _V_SAMPLE)
+    fast_power = 0.0
     for first in range(0, count, _V_BLOCK):
         fresh = _finite(fill(stream, np.empty(min(_V_BLOCK, count - first), _V_SAMPLE)), file)
+        strips = fresh[: len(fresh) - len(fresh) % _V_STRIP].reshape(-1, _V_STRIP)
+        means.append(strips.mean(axis=1, dtype=np.float64))
+        fast_power += strips[:, ::13].var(axis=1, dtype=np.float64).sum()
         volts = np.concatenate([carried, fresh])
         if len(fresh) == _V_BLOCK or not first:  # a short last block may not hold a whole cycle
             low, high = np.quantile(fresh[::7], [0.02, 0.98])
-        swing = volts - (low + high) / 2
-        # Only a rise from well below zero to well above it counts, so noise adds no crossings.
-        clear = np.flatnonzero(abs(swing) > (high - low) / 10)
-        rises = np.flatnonzero((swing[clear[:-1]] < 0) & (swing[clear[1:]] > 0))
-        before, after = clear[rises], clear[rises + 1]
-        sample = before + (after - before) * swing[before] / (swing[before] - swing[after])
-        crossings.append((first - len(carried) + sample) * _V_SAMPLE_S)
-        carried = volts[clear[-1] :][-_V_BLOCK:] if len(clear) else volts[:0]
+        samples, last_clear = _rises(volts, low, high)
+        crossings.append((first - len(carried) + samples) * _V_SAMPLE_S)
+        carried = volts[last_clear:][-_V_BLOCK:]
+    # At very low frequency a block holds less than a cycle, and the strips' means trace it.
+    slow = np.concatenate(means)
+    if len(slow) and slow.var() * len(slow) > 4 * fast_power:
+        strip, _ = _rises(slow, *np.quantile(slow, [0.02, 0.98]))
+        crossings = [(strip + 0.5) * _V_STRIP * _V_SAMPLE_S]
     return _from_cycle_starts("V", np.concatenate(crossings), (0.0, count * _V_SAMPLE_S))
+
+
+def _rises(volts: NDArray[Any], low: float, high: float) -> tuple[NDArray[np.float64], int]:
+    """The positions of the rising zero crossings, and of the last sample that is clear of zero."""
+    swing = volts - (low + high) / 2
+    # Only a rise from well below zero to well above it counts, so noise adds no crossings.
+    clear = np.flatnonzero(abs(swing) > (high - low) / 10)
+    rises = np.flatnonzero((swing[clear[:-1]] < 0) & (swing[clear[1:]] > 0))
+    before, after = clear[rises], clear[rises + 1]
+    samples = before + (after - before) * swing[before] / (swing[before] - swing[after])
+    return samples, int(clear[-1]) if len(clear) else len(volts)
 
 
 def _line_trigger(stream: BufferedIOBase, file: File) -> Clock | None:
@@ -102,7 +161,8 @@ def _from_cycle_starts(
     kind: str, times: NDArray[np.float64], span_s: tuple[float, float]
 ) -> Clock | None:
     frequency_hz, rate_hz, regular_share = _cycle_rates(times)
-    if not frequency_hz > 0:
+    # Gaps show that the cycles were lost. With hardly any two alike, the file is only noise.
+    if not frequency_hz > 0 or (abs(np.diff(times) * frequency_hz - 1) < 0.1).mean() < 0.5:
         return None
     steady = regular_share >= 1 - _IRREGULAR_SHARE
     fault = "" if steady else f"the cycles in .{kind} are irregular or missing"
@@ -127,7 +187,5 @@ def _cycle_rates(times: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]
 
 def _finite[A: NDArray[np.floating]](values: A, file: File) -> A:
     if not np.isfinite(values).all():
-        raise RejectedError(
-            "not_finite", f"{name_of(file)} holds a NaN or an infinite value. Export it again."
-        )
+        raise RejectedError("not_finite", f"{name_of(file)} holds a NaN or an infinite value.")
     return values

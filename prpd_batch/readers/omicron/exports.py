@@ -1,7 +1,7 @@
 """The pulse and phase files of an export."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
 from prpd_batch.pd.pulses import BLOCK_PULSES, MAX_PULSES, RECORD, Block, Pulses
-from prpd_batch.readers.omicron.clocks import Clock, read_clock
+from prpd_batch.readers.omicron.clocks import Clock, frequency_of, read_clocks, steady_clock
 from prpd_batch.readers.omicron.records import fill, kind_of, name_of, record_count, refuse_zeros
 from prpd_batch.readers.protocol import Entry, File, Opener
 
+VERSION = 2
 _COMPANIONS = ("PH", "AC", "V", "TM")
 _PHASE = np.dtype("<f8")
 _STREAM_MAGIC = b"mtronix Stream File"
+_FREQUENCY_PULSES = 512
 _FROM_ZERO_S = 60  # a first pulse this early is on a clock that started with the recording
 
 
@@ -38,10 +40,18 @@ def find(files: Mapping[str, File]) -> Iterator[tuple[File, ...]]:
             for kind in _COMPANIONS
         )
         yield (lead, *filter(None, found))
+    stems = {stem.lower() for stem, _ in leads}
+    for stem, kind in companions:
+        if kind == "PH" and stem.lower() not in stems:  # its pulse file is lost
+            yield tuple(filter(None, (companions.get((stem, other)) for other in _COMPANIONS)))
 
 
 def read(open_file: Opener, files: tuple[File, ...], entry: Entry) -> Pulses:
     lead, companions = files[0], {kind_of(file): file for file in files[1:]}
+    if kind_of(lead) == "PH":
+        raise RejectedError(
+            "no_pulses", "it has no .PD or .Q file beside it. Is the copy finished?"
+        )
     head, last_s = _ends(open_file, lead)
     count, phase_file = lead.size // RECORD.itemsize, companions.get("PH")
     if phase_file and (phases := record_count(phase_file, _PHASE)) != count:
@@ -50,29 +60,72 @@ def read(open_file: Opener, files: tuple[File, ...], entry: Entry) -> Pulses:
             f"it has {count:,} pulses but {name_of(phase_file)} has {phases:,}. "
             "Is the copy finished?",
         )
-    clock = read_clock(open_file, companions)
-    if count and not phase_file and clock is None:
-        raise RejectedError(
-            "no_phase", "it has no .PH file, and no usable .AC, .V or .TM to take phase from."
-        )
-    blocks = _blocks(open_file, lead, head, phase_file, clock)
-    pulses = Pulses(blocks, entry.unit, phase_source="PH" if phase_file else "")
     times = [float(head["seconds"].min()), float(head["seconds"].max()), last_s] if count else []
     if not all(map(math.isfinite, times)):
         raise RejectedError("not_finite", "a pulse's time is NaN or infinite. Export it again.")
-    if clock is None:
-        if not count:
-            return pulses
-        start_s = 0.0 if 0 <= times[0] < _FROM_ZERO_S else times[0]
-        return replace(pulses, start_s=start_s, end_s=max(times), duration_source="pulses")
-    return replace(
-        pulses,
-        start_s=min([clock.start_s, *times]),
-        end_s=max([clock.end_s, *times]),
-        duration_source=clock.kind,
-        frequency_hz=clock.frequency_hz,
-        phase_source=pulses.phase_source or clock.kind,
-        sync_fault=clock.fault or (_disagreement(blocks, clock) if phase_file and count else ""),
+    clock, faults = _best_clock(open_file, companions, bool(phase_file))
+    reference = clock
+    if not phase_file and _needs_own_clock(clock, entry):
+        reference = steady_clock(entry.frequency_hz)
+    if count and not phase_file and reference is None:
+        message = "it has no .PH file, and no usable .AC, .V or .TM to take phase from."
+        raise next(
+            (f for f in faults if f.reason != "no_phase"), RejectedError("no_phase", message)
+        )
+    blocks = _blocks(open_file, lead, head, phase_file, reference)
+    frequency_hz, sync_fault = _frequency(blocks, reference, bool(phase_file and count))
+    pulses = Pulses(
+        blocks,
+        entry.unit,
+        frequency_hz=frequency_hz,
+        phase_source="PH" if phase_file else reference.kind if reference else "",
+        phase_origin_known=reference is clock,
+        sync_fault=sync_fault,
+        notes=tuple(
+            f"{fault.message.split('. ')[0].rstrip('.')}, and was set aside." for fault in faults
+        ),
+    )
+    if clock and _covers(clock, times):
+        span_s = (clock.start_s, clock.end_s)
+        start_s, end_s = min([span_s[0], *times]), max([span_s[1], *times])
+        return replace(
+            pulses, start_s=start_s, end_s=end_s, clock_span_s=span_s, duration_source=clock.kind
+        )
+    if not count:
+        return pulses
+    start_s = 0.0 if 0 <= min(times) < _FROM_ZERO_S else min(times)
+    return replace(pulses, start_s=start_s, end_s=max(times), duration_source="pulses")
+
+
+def _best_clock(
+    open_file: Opener, companions: Mapping[str, File], has_phases: bool
+) -> tuple[Clock | None, list[RejectedError]]:
+    """The first that is sound, and what is wrong with those before it."""
+    faults, irregular = [], None
+    for clock in read_clocks(open_file, companions):
+        if isinstance(clock, RejectedError):
+            faults.append(clock)
+        elif not clock.fault or (clock.kind == "TM" and not irregular):
+            return clock, faults  # gaps in the trigger mean that the phases were lost too
+        elif has_phases:
+            faults.append(RejectedError("no_phase", f".{clock.kind} has irregular cycles."))
+        else:
+            irregular = irregular or clock
+    return irregular, faults
+
+
+def _needs_own_clock(clock: Clock | None, entry: Entry) -> bool:
+    """Whether the manifest gives a frequency that no clock of the test voltage follows."""
+    if clock is None or not entry.frequency_hz > 0:
+        return entry.frequency_hz > 0
+    return clock.kind == "TM" and abs(clock.frequency_hz / entry.frequency_hz - 1) > 0.02
+
+
+def _covers(clock: Clock, times: list[float]) -> bool:
+    """Whether it runs on the pulses' clock at all."""
+    slack_s = max(_FROM_ZERO_S, clock.end_s - clock.start_s)
+    return not times or (
+        min(times) < clock.end_s + slack_s and max(times) > clock.start_s - slack_s
     )
 
 
@@ -124,14 +177,34 @@ def _blocks(
     return stream if count > len(head) else list(stream()).__iter__
 
 
-def _disagreement(blocks: Callable[[], Iterator[Block]], clock: Clock) -> str:
-    """The line trigger may rightly differ from the phases; the test voltage may not."""
-    if clock.kind == "TM":
-        return ""
+def _frequency(
+    blocks: Callable[[], Iterator[Block]], clock: Clock | None, has_phases: bool
+) -> tuple[float, str]:
+    """That of the phases, and what shows that they do not follow the test voltage."""
+    frequency_hz, fault = (clock.frequency_hz, clock.fault) if clock else (math.nan, "")
+    if not has_phases:
+        return frequency_hz, fault
+    if clock and clock.kind != "TM":
+        is_steady = _steadiness(blocks(), clock) >= 0.7
+        return (
+            frequency_hz,
+            "" if is_steady else f"the phases drift against the voltage in .{clock.kind}",
+        )
+    # The line trigger may rightly differ from the phases, as in a resonant or a VLF test.
+    records, phase = first = next(blocks())
+    if clock and _steadiness([first], clock) >= 0.9:
+        return frequency_hz, fault
+    own_hz = frequency_of(records["seconds"][:_FREQUENCY_PULSES], phase[:_FREQUENCY_PULSES])
+    if own_hz > 0 and not abs(own_hz / frequency_hz - 1) < 0.01:
+        return own_hz, ""
+    return frequency_hz, fault
+
+
+def _steadiness(blocks: Iterable[Block], clock: Clock) -> float:
+    """1 if the phases keep one distance from the clock's, and 0 if they drift round."""
     lags = []
-    for records, phase in blocks():
-        step = max(1, len(phase) // 256)
+    for records, phase in blocks:
+        step = max(1, len(phase) // 128)
         lags.append(phase[::step] - clock.phase_at(records["seconds"][::step]))
-    with np.errstate(invalid="ignore"):
-        steadiness = abs(np.exp(2j * np.pi * np.concatenate(lags)).mean())
-    return f"the phases drift against the voltage in .{clock.kind}" if steadiness < 0.7 else ""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return float(abs(np.exp(2j * np.pi * np.concatenate(lags)).mean()))

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
 
 from prpd_batch.errors import RejectedError
 from prpd_batch.readers.decoding import DELIMITERS, find_delimiter, split
-from prpd_batch.readers.tabular.layout import is_unit, meaning_of
+from prpd_batch.readers.tabular.layout import is_unit, meaning_by_unit, meaning_of
 from prpd_batch.readers.tabular.table import MIN_BINS, check_width, unrecognised
 
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 200_000, 300
@@ -36,26 +37,30 @@ class Dialect:
     numeric: frozenset[int]  # the columns that hold numbers
 
 
-def sniff(text: str) -> Dialect:
+def sniff(text: str, decimal: str = "") -> Dialect:
     """From the top of `text`, whose lines end in a line feed alone."""
+    if text and not text[:_SAMPLE_CHARACTERS].strip("\0"):
+        raise RejectedError("zero_filled", "it holds nothing but zero bytes. Copy it again.")
     lines = text[:_SAMPLE_CHARACTERS].split("\n")[:_SAMPLE_LINES]
     tail = [line[:1000] for line in lines if line.strip() and not COMMENT.match(line)][-30:]
-    delimiter = find_delimiter(tail, _count_numbers)
+    delimiter = find_delimiter(tail, count_numbers)
     rows = {n: cells for n, line in enumerate(lines) if any(cells := _split(line, delimiter))}
     check_width(max(map(len, rows.values()), default=0))
 
     found = {n: _numeric_cells(cells) for n, cells in rows.items()}
     shapes = Counter(shape for shape in reversed(found.values()) if len(shape) > 1)
     if not shapes:
-        return _without_data(lines)
+        return _without_two_numbers(lines, decimal)
     numeric = shapes.most_common(1)[0][0]
     first = _first_line(rows, found, numeric)
     data = [n for n in rows if n >= first]
     # A document may quote a table too, but then prose follows it and outweighs it.
     words = sum(len(lines[n]) for n in data if not found[n])
     if words > max(_FOOTER_CHARACTERS, sum(len(lines[n]) for n in data) / 2):
+        _refuse_damaged(lines[:1])
         raise unrecognised("it is mostly prose")
     if 2 * sum(len(found[n]) > 1 for n in data) <= len(data):
+        _refuse_damaged(lines)
         raise unrecognised("most of its lines are not rows of numbers")
 
     above = [
@@ -65,7 +70,7 @@ def sniff(text: str) -> Dialect:
     ]
     width = max(len(rows[n]) for n in data if found[n] == numeric)
     written = {rows[n][at] for n in data for at in found[n]}
-    decimal = _decimal_mark(written, delimiter, are_counts=len(numeric) >= MIN_BINS)
+    decimal = decimal or _decimal_mark(written, delimiter, are_counts=len(numeric) >= MIN_BINS)
     return Dialect(delimiter, decimal, first, _names(above, numeric, width), numeric)
 
 
@@ -78,7 +83,7 @@ def _numeric_cells(cells: list[str]) -> frozenset[int]:
     return frozenset(at for at, cell in enumerate(cells) if cell in numbers)
 
 
-def _count_numbers(cells: list[str]) -> int:
+def count_numbers(cells: list[str]) -> int:
     return found if (found := len(_numeric_cells(cells))) > 1 else 0
 
 
@@ -100,17 +105,43 @@ def _first_line(
 
 
 def _is_header(cells: list[str]) -> bool:
-    return {"phase", "magnitude"} <= {meaning_of(name).role for name in cells}
+    return {"phase", "magnitude"} <= _roles(cells)
 
 
-def _without_data(lines: list[str]) -> Dialect:
-    """A header alone is a recording with no pulses."""
-    filled = [line for line in lines if line.strip() and not line.startswith("#")]
-    for delimiter in DELIMITERS if len(filled) == 1 else ():
-        names = _split(filled[0], delimiter)
-        if _is_header(names) and len(names) < 6:
+def _roles(cells: list[str]) -> set[str]:
+    return {meaning_of(name).role or meaning_by_unit(name).role for name in cells[:100]}
+
+
+def _without_two_numbers(lines: list[str], decimal: str) -> Dialect:
+    """A header alone is a recording with no pulses, and stamps may stand beside one number."""
+    filled = [n for n, line in enumerate(lines) if line.strip() and not line.startswith("#")]
+    for delimiter in DELIMITERS if filled else ():
+        names, *rows = (_split(lines[n], delimiter) for n in filled)
+        if not rows and _is_header(names) and len(names) < 6:
             return Dialect(delimiter, ".", len(lines), names, frozenset(range(len(names))))
+        numeric = _numeric_cells(rows[0]) if rows else frozenset()
+        if numeric and len(names) == len(rows[0]) == 2 and _roles(names) == {"time", "magnitude"}:
+            written = {row[at] for row in rows for at in _numeric_cells(row)}
+            decimal = decimal or _decimal_mark(written, delimiter, are_counts=False)
+            return Dialect(delimiter, decimal, filled[1], names, numeric)
+    _refuse_damaged(lines)
     raise unrecognised("it holds no table of numbers")
+
+
+def _refuse_damaged(lines: list[str]) -> None:
+    """Under the header of a pulse list, rows that lack their numbers are a damaged recording."""
+    for line, delimiter in product(lines[:30], DELIMITERS[:-1]):
+        names = _split(line.replace("\0", ""), delimiter)
+        if (
+            1 < len(names) < 30
+            and max(len(name.split()) for name in names) < 4
+            and _is_header(names)
+        ):
+            raise RejectedError(
+                "malformed",
+                "it has the header of a pulse list, but most rows lack their phase or "
+                "magnitude. Export it again.",
+            )
 
 
 def _names(above: list[list[str]], numeric: frozenset[int], width: int) -> list[str]:

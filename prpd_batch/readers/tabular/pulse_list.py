@@ -1,24 +1,30 @@
 """A table with one row for each pulse. Its columns are told apart only where there is no doubt."""
 
 import math
+import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from datetime import UTC, datetime
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prpd_batch.errors import RejectedError
-from prpd_batch.pd.pulses import RECORD, Block, Pulses
-from prpd_batch.pd.units import CYCLES, SECONDS, UNITS
+from prpd_batch.pd.pulses import BLOCK_PULSES, RECORD, Block, Pulses
+from prpd_batch.pd.units import ARBITRARY, CYCLES, SECONDS, UNITS
 from prpd_batch.readers.protocol import Entry
 from prpd_batch.readers.tabular.layout import (
     Layout,
     Meaning,
+    agreed_unit,
     ambiguous,
+    meaning_by_unit,
     meaning_of,
 )
 from prpd_batch.readers.tabular.table import (
+    MAX_COUNT,
     Table,
     as_counts,
     expand,
@@ -26,52 +32,146 @@ from prpd_batch.readers.tabular.table import (
     numbers,
     unrecognised,
 )
+from prpd_batch.readers.timeline import refuse_restarts
 
-_EXAMPLE = "magnitude,phase or time,phase,magnitude"
+_EXAMPLES = "magnitude phase", "time phase magnitude"
+_ROW = np.dtype([("magnitude", "<f4"), ("seconds", "<f8"), ("phase", "<f8"), ("count", "<u4")])
+_IN_MEMORY_BYTES = 2**24
+_EPOCH_S = 1e9, 4e9  # times in this range count from 1970
+_FROM_ZERO_S = 60
 
 type Values = NDArray[np.float64]
 
 
-def read(table: Table, layout: Layout, entry: Entry) -> Pulses:
-    meanings = _meanings(table, layout)
-    at = {meaning.role: n for n, meaning in enumerate(meanings)}
-    if "channel" in at and len(set(table.columns[at["channel"]].tolist())) > 1:
-        raise RejectedError(
-            "several_channels", "it mixes channels. Export each to a file of its own."
-        )
-    unit = _unit(meanings[at["magnitude"]].unit, entry)
-    phase = _cycles(numbers(table, at["phase"]), meanings[at["phase"]].unit)
-    counts = np.ones(len(phase), np.int64)
-    if "count" in at:
-        counts = as_counts(numbers(table, at["count"]))
-    records = np.zeros(len(phase), RECORD)
-    with np.errstate(over="ignore"):  # binning refuses what became infinite
-        records["magnitude"] = numbers(table, at["magnitude"])
+class _Rows:
+    """A list's numbers, parsed once. A long one waits in a temporary file."""
 
-    pulses = Pulses(partial(_blocks, records, phase, counts), unit)
-    if "time" not in at or not len(phase):
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.length, self.pulses, self.widest_phase = 0, 0, 0.0
+        self.start_s, self.end_s, self.is_in_order = math.inf, -math.inf, True
+
+    def add(self, rows: NDArray[np.void]) -> None:
+        if not len(rows):
+            return
+        seconds = rows["seconds"]
+        self.is_in_order &= bool((np.diff(seconds, prepend=self.end_s) >= 0).all())
+        self.start_s = min(self.start_s, float(seconds.min()))
+        self.end_s = max(self.end_s, float(seconds.max()))
+        self.widest_phase = max(self.widest_phase, float(np.abs(rows["phase"]).max()))
+        self.length += len(rows)
+        self.pulses += int(rows["count"].sum(dtype=np.int64))
+        if self.pulses > MAX_COUNT:
+            raise RejectedError("too_large", f"it has more than {MAX_COUNT:,} pulses. Split it.")
+        self._file.write(rows.data)
+
+    def read(self, first: int, count: int) -> NDArray[np.void]:
+        self._file.seek(first * _ROW.itemsize)
+        return np.frombuffer(self._file.read(count * _ROW.itemsize), _ROW)
+
+    def sort(self) -> None:
+        """By time, since a spreadsheet may have sorted the rows by another column."""
+        rows = self.read(0, self.length)
+        others = (rows["magnitude"], abs(rows["magnitude"]), rows["phase"])
+        steps = [steps for values in others if (steps := np.diff(values)).any()]
+        if not any((some >= 0).all() or (some <= 0).all() for some in steps):
+            refuse_restarts(rows["seconds"][:: -(-self.length // 100_000)])
+        self._file.seek(0)
+        self._file.write(rows[np.argsort(rows["seconds"], kind="stable")].data)
+
+    def __iter__(self) -> Iterator[NDArray[np.void]]:
+        """One row for each pulse, a block at a time."""
+        for first in range(0, self.length, BLOCK_PULSES):
+            rows = self.read(first, BLOCK_PULSES)
+            if (rows["count"] == 1).all():
+                yield rows
+            else:
+                yield from (rows[at] for _, at in expand(rows["count"].astype(np.int64)))
+
+
+def is_headed(table: Table) -> bool:
+    return {"phase", "magnitude"} <= {meaning_of(name).role for name in table.names[:20]}
+
+
+def read(first: Table, rest: Iterator[Table], layout: Layout, entry: Entry) -> Pulses:
+    meanings = _meanings(first, layout, entry)
+    at = {meaning.role: n for n, meaning in enumerate(meanings) if meaning.role}
+    units = {role: meanings[n].unit for role, n in at.items()}
+    unit, rows = agreed_unit(units["magnitude"], entry), _Rows()
+    _parse_all(chain([first], rest), at, SECONDS[units.get("time") or "s"], rows)
+
+    is_timed = rows.end_s > rows.start_s and not _is_within_a_cycle(rows, at, entry)
+    if is_timed and not rows.is_in_order:
+        rows.sort()
+    if (
+        "phase" in at
+        and not units["phase"]
+        and rows.length
+        and rows.widest_phase <= math.tau + 1e-3
+    ):
+        words = [meaning.role or "skip" for meaning in meanings]
+        layouts = (" ".join(words).replace("phase", f"phase_{u}") for u in ("rad", "cycles", "deg"))
+        raise ambiguous("its phases are too small for degrees", *layouts)
+
+    def blocks() -> Iterator[Block]:
+        for some in rows:
+            records = np.zeros(len(some), RECORD)
+            records["magnitude"] = some["magnitude"]
+            if is_timed:
+                records["seconds"] = some["seconds"]
+            if "phase" in at:
+                yield Block(records, _cycles(some["phase"], units["phase"], rows.widest_phase))
+            else:
+                yield Block(records, some["seconds"] * entry.frequency_hz % 1)
+
+    pulses = Pulses(blocks, unit, unit_is_stated=bool(units["magnitude"]))
+    if "phase" not in at:
+        from_zero = not is_timed or (0 <= rows.start_s < _FROM_ZERO_S and not first.started)
+        pulses = replace(pulses, phase_source="time", phase_origin_known=from_zero)
+    if _EPOCH_S[0] < rows.start_s < _EPOCH_S[1]:
+        pulses = replace(pulses, started=datetime.fromtimestamp(rows.start_s, UTC))
+    if not is_timed:
         return pulses
-    seconds = numbers(table, at["time"]) * SECONDS[meanings[at["time"]].unit or "s"]
-    records["seconds"] = seconds
-    order = np.argsort(seconds, kind="stable")  # a spreadsheet may have sorted the rows
-    return replace(
-        pulses,
-        blocks=partial(_blocks, records[order], phase[order], counts[order]),
-        start_s=float(seconds.min()),
-        end_s=float(seconds.max()),
-        duration_source="pulses",
-    )
+    return replace(pulses, start_s=rows.start_s, end_s=rows.end_s, duration_source="pulses")
 
 
-def _blocks(records: NDArray[np.void], phase: Values, counts: NDArray[np.int64]) -> Iterator[Block]:
-    for _, rows in expand(counts):
-        yield Block(records[rows], phase[rows])
+def _parse_all(tables: Iterator[Table], at: dict[str, int], to_seconds: float, rows: _Rows) -> None:
+    channels = set()
+    for table in tables:
+        if "channel" in at:
+            channels |= set(map(str, table.columns[at["channel"]].tolist()))
+        if len(channels) > 1:
+            message = "it mixes channels. Export each to a file of its own."
+            raise RejectedError("several_channels", message)
+        rows.add(_parsed(table, at, to_seconds))
 
 
-def _meanings(table: Table, layout: Layout) -> Sequence[Meaning]:
-    headed = [
-        _headed(name, values) for name, values in zip(table.names, table.columns, strict=True)
-    ]
+def _parsed(table: Table, at: dict[str, int], to_seconds: float) -> NDArray[np.void]:
+    rows = np.zeros(len(table.lines), _ROW)
+    with np.errstate(over="ignore"):  # binning refuses what became infinite
+        rows["magnitude"] = numbers(table, at["magnitude"])
+        if "time" in at:
+            rows["seconds"] = numbers(table, at["time"]) * to_seconds
+    if "phase" in at:
+        rows["phase"] = numbers(table, at["phase"])
+    rows["count"] = as_counts(numbers(table, at["count"])) if "count" in at else 1
+    return rows
+
+
+def _is_within_a_cycle(rows: _Rows, at: dict[str, int], entry: Entry) -> bool:
+    """Whether the times count from the start of each cycle, and so give no duration."""
+    if "phase" not in at:
+        return max(-rows.start_s, rows.end_s) * entry.frequency_hz <= 1.02
+    some = rows.read(0, 1000)
+    if len(some) < 3 or not (np.ptp(some["phase"]) and np.ptp(some["seconds"])):
+        return False
+    with np.errstate(all="ignore"):
+        return bool(rows.end_s <= 100 and np.corrcoef(some["seconds"], some["phase"])[0, 1] > 0.999)
+
+
+def _meanings(table: Table, layout: Layout, entry: Entry) -> Sequence[Meaning]:
+    headed = _headed(table)
     if layout.columns:
         if len(layout.columns) > len(headed):
             raise RejectedError(
@@ -79,27 +179,53 @@ def _meanings(table: Table, layout: Layout) -> Sequence[Meaning]:
                 f"its `layout` in the manifest names {len(layout.columns)} columns, "
                 f"but it has {len(headed)}.",
             )
-        meanings = [_agreed(*pair) for pair in zip(layout.columns, headed, strict=False)]
+        meanings = [
+            _agreed(*three) for three in zip(layout.columns, headed, table.names, strict=False)
+        ]
     else:
         meanings = headed if any(table.names) else _guessed(table)
 
     roles = [meaning.role for meaning in meanings if meaning.role]
-    if not layout.columns and "phase" not in roles:
-        _refuse_without_phase(table, roles)
-    for role in dict.fromkeys(["phase", "magnitude", *roles]):
+    by_time = "phase" not in roles and {"time", "magnitude"} <= set(roles)
+    if "phase" not in roles and not (by_time and entry.frequency_hz > 0):
+        _refuse_without_phase(table, roles, layout)
+    for role in dict.fromkeys(
+        ["time" if by_time and entry.frequency_hz > 0 else "phase", "magnitude", *roles]
+    ):
         if roles.count(role) != 1:
             how_many = "several columns are" if role in roles else "no column is"
-            raise ambiguous(f"{how_many} named as the {role}", _EXAMPLE)
+            raise ambiguous(f"{how_many} named as the {role}", *_suggestions(table, meanings))
+    for meaning, name, values in zip(meanings, table.names, table.columns, strict=False):
+        _refuse_unreadable(meaning, name, values, entry)
     return meanings
 
 
-def _headed(name: str, values: Values) -> Meaning:
-    meaning = meaning_of(name)
-    is_text = values.dtype == object and meaning.role != "channel"
-    return Meaning() if is_text or (meaning.role == "count" and is_axis(values)) else meaning
+def _headed(table: Table) -> list[Meaning]:
+    """By the words of each heading, and for the roles that none of those names, by its unit."""
+    meanings = []
+    for name, values in zip(table.names, table.columns, strict=True):
+        meaning = meaning_of(name)
+        # A column of phases such as L1 is no angle. Other text is a fault, and is named later.
+        is_text = values.dtype == object and any(isinstance(cell, str) for cell in values[:9])
+        is_other = is_text and meaning.role == "phase" and not meaning.unit
+        is_other |= meaning.role == "count" and (is_text or is_axis(values))
+        meanings.append(Meaning() if is_other else meaning)
+    named = {meaning.role for meaning in meanings}
+    for at, (name, values) in enumerate(zip(table.names, table.columns, strict=True)):
+        meaning = meaning_by_unit(name)
+        is_free = not meanings[at].role and meaning.role not in named and values.dtype != object
+        # Beside a phase, only times that rise are surely not the pulses' widths.
+        if is_free and (
+            meaning.role != "time" or len(meanings) == 2 or (np.diff(values) >= 0).all()
+        ):
+            meanings[at] = meaning
+    charges = [m for m in meanings if m.role == "magnitude" and UNITS.get(m.unit, "?")[0] == "C"]
+    if "magnitude" not in named and charges:  # volts beside them are the test voltage
+        return [m if m.role != "magnitude" or m in charges else Meaning() for m in meanings]
+    return meanings
 
 
-def _agreed(laid_out: Meaning, headed: Meaning) -> Meaning:
+def _agreed(laid_out: Meaning, headed: Meaning, name: str) -> Meaning:
     """The layout's word on a column, with the heading's unit if the layout gives none."""
     if {laid_out.role, headed.role} == {"phase", "magnitude"}:
         raise RejectedError(
@@ -107,23 +233,65 @@ def _agreed(laid_out: Meaning, headed: Meaning) -> Meaning:
             "its `layout` in the manifest takes the column that is headed as the "
             f"{headed.role} for the {laid_out.role}. Correct one of them.",
         )
-    return headed if laid_out == Meaning(headed.role) else laid_out
+    if laid_out != Meaning(laid_out.role) or not laid_out.role:
+        return laid_out
+    renamed = meaning_of(f"{laid_out.role} {name}")
+    return renamed if renamed.role == laid_out.role else laid_out
 
 
-def _refuse_without_phase(table: Table, roles: list[str]) -> None:
+def _suggestions(table: Table, meanings: Sequence[Meaning]) -> Sequence[str]:
+    """A layout that keeps the first column of each role, and gives free columns the others."""
+    words = [meaning.role for meaning in meanings]
+    words = [role if role not in words[:at] else "" for at, role in enumerate(words)]
+    free = [at for at, role in enumerate(words) if not role and table.columns[at].dtype != object]
+    free.sort(key=lambda at: (not _spans_a_cycle(table.columns[at]), -at))
+    missing = [role for role in ("phase", "magnitude") if role not in words]
+    if len(free) < len(missing):
+        return _EXAMPLES
+    for at, role in zip(free, missing, strict=False):
+        words[at] = role
+    return [" ".join(word or "skip" for word in words)]
+
+
+def _refuse_unreadable(meaning: Meaning, name: str, values: Values, entry: Entry) -> None:
+    if meaning.role == "time" and values.dtype == object and len(values):
+        raise RejectedError(
+            "bad_time",
+            f"its column {name!r} holds {str(values[0])[:40]!r}, which cannot be read as a time. "
+            "Export seconds or ISO stamps, or give it as `skip` under `layout` in the manifest.",
+        )
+    is_waived = meaning.role == "magnitude" and entry.unit == ARBITRARY
+    is_clock = meaning.role == "time" and ":" in name
+    if (
+        meaning.strange_unit
+        and not is_clock
+        and not (is_waived and meaning.strange_unit[:2] != "db")
+    ):
+        example = {"phase": "phase_deg", "time": "time_ms"}.get(meaning.role, "magnitude_au")
+        raise RejectedError(
+            "unknown_unit",
+            f"its column {name!r} is in a unit that is not known. Name the columns under `layout` "
+            f"in the manifest, with this one's unit, as in {example}.",
+        )
+
+
+def _refuse_without_phase(table: Table, roles: list[str], layout: Layout) -> None:
     """A table about something else is unrecognised; one that may be a recording is rejected."""
     numeric = [values for values in table.columns if values.dtype != object]
-    if len(numeric) == len(table.columns) and any(
-        _could_be_degrees(values) and np.ptp(values) > 180 for values in numeric
-    ):
+    unnamed = len(numeric) > len(roles) and len(numeric) >= len(table.columns) - 1
+    if not layout.columns and unnamed and any(map(_spans_a_cycle, numeric)):
         return
-    if "magnitude" in roles and len(table.columns) <= 4:
-        raise RejectedError(
-            "no_phase",
-            "it has magnitudes but no column of phase. "
-            "If one of them is the phase, name the columns under `layout` in the manifest.",
-        )
-    raise unrecognised("it has no columns named phase and magnitude, and no `layout`")
+    if "magnitude" in roles and (len(table.columns) <= 4 or layout.columns):
+        advice = "If one of them is the phase, name the columns under `layout` in the manifest."
+        if "time" in roles:
+            advice += " To take phase from its times, give the manifest's `frequency`."
+        raise RejectedError("no_phase", f"it has magnitudes but no column of phase. {advice}")
+    if not layout.columns:
+        raise unrecognised("it has no columns named phase and magnitude, and no `layout`")
+
+
+def _spans_a_cycle(values: Values) -> bool:
+    return len(values) > 1 and _could_be_degrees(values) and bool(np.ptp(values) > 180)
 
 
 def _guessed(table: Table) -> list[Meaning]:
@@ -134,14 +302,15 @@ def _guessed(table: Table) -> list[Meaning]:
     if len(data) == 3 and (np.diff(table.columns[0]) == 1).all():
         data = data[1:]  # row numbers
     if len(data) != 2 or any(values.dtype == object for values in table.columns):
-        raise ambiguous(f"it has {len(table.columns)} columns and no header", _EXAMPLE)
+        raise ambiguous(f"it has {len(table.columns)} columns and no header", *_EXAMPLES)
     for phase, magnitude in (data, data[::-1]):
         if _surely_phase(numbers(table, phase), numbers(table, magnitude)):
             found = {phase: Meaning("phase"), magnitude: Meaning("magnitude")}
             return [found.get(n, Meaning()) for n in range(len(table.columns))]
     raise ambiguous(
         "it has no header, and its values do not show which column is the phase in degrees",
-        "magnitude,phase or phase,magnitude",
+        "magnitude phase",
+        "phase magnitude",
     )
 
 
@@ -159,26 +328,10 @@ def _surely_phase(values: Values, other: Values) -> bool:
     return bool(values.max() > 340 or not 0.2 < np.abs(other).max() <= 180)
 
 
-def _cycles(phase: Values, unit: str) -> Values:
-    if not unit and len(phase) and np.abs(phase).max() <= math.tau + 1e-3:
-        raise ambiguous(
-            "its phases are too small for degrees",
-            "phase_rad, phase_cycles or phase_deg in the list of columns",
-        )
+def _cycles(phase: Values, unit: str, widest: float) -> Values:
+    """`widest` is the largest size of any phase in the file."""
     cycles = phase * CYCLES[unit or "deg"]
-    if np.abs(cycles).max(initial=0) <= 0.5 + 1e-4:  # from -180 to 180 degrees
+    if widest * CYCLES[unit or "deg"] <= 0.5 + 1e-4:  # from -180 to 180 degrees
         return cycles % 1
     # A whole cycle in radians, rounded up as 6.2832, is still a whole cycle.
     return np.where(np.abs(cycles - 1) < 1e-5, np.minimum(cycles, 1), cycles)
-
-
-def _unit(headed: str, entry: Entry) -> str:
-    """A unit in the heading replaces the default, but may not contradict the manifest."""
-    unit = headed or entry.unit
-    if entry.unit not in (unit, UNITS[unit][0], Entry.unit):
-        raise RejectedError(
-            "unit_mismatch",
-            f"it says that its magnitudes are in {unit}, but the manifest's `unit` is "
-            f"{entry.unit}. Correct one of them.",
-        )
-    return unit

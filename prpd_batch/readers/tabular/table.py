@@ -1,7 +1,7 @@
 """A file's numbers, before it is known what they mean."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -11,10 +11,14 @@ from numpy.typing import NDArray
 from prpd_batch.errors import RejectedError
 from prpd_batch.pd.pulses import BLOCK_PULSES
 
-# A table is held in memory whole. As text, this is some ten million pulses.
+# For what is held in memory whole: all but a pulse list as text or Parquet.
 MAX_BYTES = 256 * 2**20
 MIN_BINS, MAX_COLUMNS = 8, 4096
 MAX_COUNT = 1_000_000_000
+# Steps of the R2 sequence, of which any stretch covers a square evenly.
+_STEPS = 0.7548776662466927, 0.5698402909980532
+# Keeps a pulse inside its cell after rounding to float32.
+_MARGIN = 2e-3
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,15 @@ class Table:
     started: datetime | None = None  # a stamp above the table, or its first
 
 
+def joined(tables: Iterator[Table]) -> Table:
+    parts, cells = [], 0
+    for table in tables:
+        parts.append(table)
+        check_size(8 * (cells := cells + len(table.lines) * len(table.columns)))
+    columns = [np.concatenate(pieces) for pieces in zip(*(t.columns for t in parts), strict=True)]
+    return replace(parts[0], columns=columns, lines=np.concatenate([t.lines for t in parts]))
+
+
 def unrecognised(why: str) -> RejectedError:
     return RejectedError("unrecognised", f"it is not a recording: {why}.")
 
@@ -33,7 +46,7 @@ def check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise RejectedError(
             "too_large",
-            f"it holds {size >> 20:,} MB, and the limit for a pulse list or a matrix is "
+            f"it holds {size >> 20:,} MB, and the limit for this kind of file is "
             f"{MAX_BYTES >> 20} MB. Split it into shorter recordings.",
         )
 
@@ -75,13 +88,18 @@ def as_counts(values: NDArray[np.float64]) -> NDArray[np.int64]:
         raise RejectedError(
             "not_counts",
             f"it holds {values[bad][0]:g}, which is not a count of pulses. Export raw counts; "
-            "or, if this is a pulse list, name its columns under `layout` in the manifest.",
+            "or, under `layout` in the manifest, write prps or name a pulse list's columns.",
         )
     if values.max(initial=0) > MAX_COUNT or values.sum() > MAX_COUNT:
         raise RejectedError(
             "too_large", f"it counts more than {MAX_COUNT:,} pulses. Is it damaged?"
         )
     return values.astype(np.int64)
+
+
+def evenly(serial: NDArray[np.int64], axis: int) -> NDArray[np.float64]:
+    """Where in its cell each pulse lies, from 0 to 1, along the first or the second axis."""
+    return np.asarray(_MARGIN + (1 - 2 * _MARGIN) * np.modf(0.5 + serial * _STEPS[axis])[0])
 
 
 def expand(counts: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
