@@ -21,8 +21,10 @@ from prpd_batch.pd.patterns import Pattern
 from prpd_batch.pd.shares import SourceQuantities
 from prpd_batch.pd.units import ARBITRARY, format_magnitude
 from prpd_batch.pd.verdict import REASONS
+from prpd_batch.store.patterns import IMAGES
 from prpd_batch.store.recordings import QUANTITIES
 
+_COUNTS = IMAGES["counts"]
 _PICTURES, _MOST_PLOTTED = (".png", ".svg", ".pdf"), 20
 # Readers point to the manifest, whose columns are options here.
 _MANIFEST_COLUMN = re.compile(r"`(unit|layout)` in the manifest|the manifest's `(unit|layout)`")
@@ -113,11 +115,10 @@ def diagnose(
             message = _MANIFEST_COLUMN.sub(r"--\1\2", error.message)
             rejected.append(Rejection(path, error.reason, message))
             continue
-        # A pattern such as `*` names a recording by each of its files.
-        if (key := (os.path.splitext(path)[0], columns["hash"])) not in found:  # noqa: PTH122
+        if (lead := columns["path"]) not in found:  # `*` names a recording by each of its files
             about = columns | {"medium": "", "phase_reference": phase_reference}
-            found[key] = _diagnose(choice, path, about, patterns)
-            shown[key] = _busiest_window(patterns) if plot else []
+            found[lead] = _diagnose(choice, path, about, [pattern for pattern, _ in patterns])
+            shown[lead] = _busiest_window(patterns) if plot else []
     if plot and found:
         _draw(Path(plot), list(zip(found.values(), shown.values(), strict=True)))
     card, drawn = choice.model.card, os.fspath(plot) if plot and found else None
@@ -139,13 +140,18 @@ def _check_options(paths: list[str], phase_reference: str, plot: Location | None
 
 def _decode(
     choice: Choice, path: str, unit: str | None, layout: str
-) -> tuple[dict[str, Any], list[Pattern]]:
+) -> tuple[dict[str, Any], list[tuple[Pattern, bytes]]]:
+    """Each pattern comes apart from its compressed `counts`, or a long file would fill memory."""
+
+    def shrink(pattern: Pattern) -> tuple[Pattern, bytes]:
+        return replace(pattern, counts=np.empty(0, np.uint32)), _COUNTS.compress(pattern.counts)
+
     try:
-        return decode_file(path, unit, layout)
+        return decode_file(path, unit, layout, shrink)
     except RejectedError as error:
         if unit or error.reason != "not_coulombs" or choice.model.card.design.reads_magnitude:
             raise
-    return decode_file(path, ARBITRARY, layout)  # this model's answer needs no unit
+    return decode_file(path, ARBITRARY, layout, shrink)  # this model's answer needs no unit
 
 
 def _diagnose(
@@ -176,9 +182,13 @@ def _inputs(patterns: list[Pattern]) -> Inputs:
     return Inputs(**columns, recording=np.zeros(len(patterns), np.int64))
 
 
-def _busiest_window(patterns: list[Pattern]) -> list[Pattern]:
-    window = max(patterns, key=lambda p: int(p.log_counts.sum()) - p.noise_removed).window
-    return [pattern for pattern in patterns if pattern.window == window]
+def _busiest_window(patterns: list[tuple[Pattern, bytes]]) -> list[Pattern]:
+    busiest, _ = max(patterns, key=lambda p: int(p[0].log_counts.sum()) - p[0].noise_removed)
+    return [
+        replace(pattern, counts=_COUNTS.expand(counts))
+        for pattern, counts in patterns
+        if pattern.window == busiest.window
+    ]
 
 
 def _draw(path: Path, rows: Sequence[tuple[Diagnosis, list[Pattern]]]) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.stripes import find_stripes
 from prpd_batch.pd.inputs import CHARGE_BINS, LOG_PHASE_BINS, LOG_ROWS, PHASE_BINS, ROWS_PER_OCTAVE
+from prpd_batch.pd.stripes import find_stripes
 from prpd_batch.pd.units import format_magnitude
 
 MAGNITUDE_QUANTILE = 0.95
