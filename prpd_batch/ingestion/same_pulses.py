@@ -14,7 +14,8 @@ from prpd_batch.store.snapshot import Snapshot
 
 _FEWEST_PULSES = 20
 _ROUNDING = 0.02  # of the largest magnitude
-_MOST_NEIGHBOURS = 200  # bounds the work where an instrument always saves so many pulses
+_SUMS = ("average_current", "quadratic_rate")
+_MOST_NEIGHBOURS = 20  # bounds the work where an instrument always saves so many pulses
 _CHANCE = 1e-9  # that two recordings of one source are as alike
 # Units differ by powers of ten, so decades are dropped. They are cut where no round number lies.
 _DECADE_SHIFT = 0.137
@@ -26,11 +27,12 @@ def link_same_pulses(snapshot: Snapshot, new: NDArray[np.int64]) -> list[tuple[s
     """Give one `same_pulses_key` to each new row and those like it. Returns their paths."""
     if not len(new):
         return []
-    table = read_recordings(snapshot, ["pulses", "largest"])
+    table = read_recordings(snapshot, ["pulses", "largest", *_SUMS, "repetition_rate_hz"])
     table = table[(table["pulses"] >= _FEWEST_PULSES) & (table["largest"] > 0)]
+    table = table[table["pulses"].duplicated(keep=False)]
     table["decade"], table["digits"] = np.divmod(np.log10(table["largest"]) + _DECADE_SHIFT, 1)
     pairs = []
-    for some in batched(_nearest_pairs(snapshot, _candidates(table, new), new), 256):
+    for some in batched(_nearest_pairs(snapshot, _suspects(table, new), new), 256):
         images = _images(snapshot, table.loc[np.unique(some)])
         for one, other in some:
             is_exact = abs(table["digits"][one] - table["digits"][other]) < 1e-6
@@ -41,10 +43,18 @@ def link_same_pulses(snapshot: Snapshot, new: NDArray[np.int64]) -> list[tuple[s
 
     keys = RECORDINGS.read(snapshot, ["hash_key", "same_pulses_key"])
     hashes, shared = (keys[name].to_numpy(copy=True) for name in keys)
-    for pair in pairs:
-        kept, replaced = (shared[row] or hashes[row] for row in pair)
-        shared[shared == replaced] = kept
-        shared[np.isin(hashes, hashes[list(pair)])] = kept
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    # Each hash is joined to the key that it has, and to its new fellow.
+    linked = np.flatnonzero(shared)
+    ends = np.concatenate([hashes[np.array(pairs)], np.c_[hashes[linked], shared[linked]]])
+    nodes, edges = np.unique(ends, return_inverse=True)
+    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(len(nodes),) * 2)
+    component = connected_components(graph, directed=False)[1]
+    first = nodes[np.unique(component, return_index=True)[1]]
+    members = np.isin(hashes, nodes)
+    shared[members] = first[component[nodes.searchsorted(hashes[members])]]
     changed = np.flatnonzero(shared != keys["same_pulses_key"])
     RECORDINGS.write(snapshot, changed, {"same_pulses_key": shared[changed]})
     paths = RECORDINGS.read(snapshot, ["path"], np.unique(pairs))["path"]
@@ -77,17 +87,36 @@ def stored_windows(
     return windows
 
 
-def _candidates(table: pandas.DataFrame, new: NDArray[np.int64]) -> pandas.DataFrame:
-    """The rows that have as many pulses as a new one, and nearly the same largest magnitude."""
-    table = table.assign(place=2 * table["pulses"] + table["digits"]).sort_values("place")
-    place, at = table["place"].to_numpy(), np.flatnonzero(table.index.isin(new))
-    reach = np.log10(1 + _ROUNDING)
-    low = np.maximum(place.searchsorted(place[at] - reach), at - _MOST_NEIGHBOURS)
-    high = np.minimum(place.searchsorted(place[at] + reach), at + _MOST_NEIGHBOURS)
-    has_company, edges = high - low > 1, np.zeros(len(table) + 1, np.int64)
-    np.add.at(edges, low[has_company], 1)
-    np.add.at(edges, high[has_company], -1)
-    return table[edges.cumsum()[:-1] > 0].sort_index()
+def _suspects(table: pandas.DataFrame, new: NDArray[np.int64]) -> pandas.DataFrame:
+    """The new rows and those nearest to them in stored figures, if rounding explains the rest."""
+    is_new = table.index.isin(new)
+    if not is_new.any():
+        return table[:0]
+    from scipy.spatial import KDTree
+
+    # In units of what rounding can change: the count, the largest, the mean and the mean square.
+    size = table["largest"] / 10 ** table["digits"]
+    means = [table[name] / table["repetition_rate_hz"] / size**n for n, name in enumerate(_SUMS, 1)]
+    slack = 0.001 + 0.03 / np.sqrt(table["pulses"])
+    figures = [np.log(mean) / (n * slack) for n, mean in enumerate(means, 1)]
+    points = np.column_stack(
+        [2 * table["pulses"], table["digits"] / np.log10(1 + _ROUNDING), *figures]
+    )
+    has_means, found = np.isfinite(points).all(axis=1), np.zeros(len(table), bool)
+    # A recording with no duration has no means, so more of its neighbours must be looked at.
+    for asking, among, width, most in (
+        (has_means, has_means, 4, 3),
+        (has_means, ~has_means, 2, _MOST_NEIGHBOURS),
+        (~has_means, np.ones_like(has_means), 2, _MOST_NEIGHBOURS),
+    ):
+        asked, rows = np.flatnonzero(asking & is_new), np.flatnonzero(among)
+        if len(asked) and len(rows):
+            tree = KDTree(points[rows, :width])
+            nearest = tree.query(points[asked, :width], most, p=np.inf, distance_upper_bound=1)[1]
+            others = np.append(rows, -1)[nearest]
+            is_other = (others >= 0) & (others != asked[:, None])
+            found[others[is_other]] = found[asked[is_other.any(axis=1)]] = True
+    return table[found]
 
 
 def _nearest_pairs(

@@ -139,7 +139,7 @@ def read_formats(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
 def read_setups(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
     """Each recording's measuring chain: the manifest's name, else its archive, format and unit."""
     table = RECORDINGS.read(snapshot, ["setup", "archive", "unit", "origin"], rows)
-    formats = read_formats(snapshot, rows).tolist()
+    formats = read_formats(snapshot, rows).to_numpy(str)
     default = table["archive"] + " (" + formats + ", " + table["unit"].astype("str") + ")"
     default = default.mask(table["origin"] == "simulated", "simulated: " + default)
     return table["setup"].mask(table["setup"] == "", default)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from prpd_batch.pd.inputs import CHARGE_BINS, PHASE_BINS
 
 _FEWEST_CYCLES, _SLOTS = 25, range(32, 385)
+_MOST_BINS = 1024
 _BAND = 0.85  # the share of phases at which a floor of noise has pulses
 
 
@@ -17,7 +18,7 @@ def could_be_prps(cells: NDArray[np.float64]) -> bool:
     lit = cells[cells != 0]
     if len(cells) < _FEWEST_CYCLES or cells.shape[1] not in _SLOTS or not len(lit):
         return False
-    if ((lit < 0) | (lit != np.rint(lit))).any():
+    if len(cells) > _MOST_BINS or ((lit < 0) | (lit != np.rint(lit))).any() or _is_speckled(cells):
         return True
     ones = (lit == 1).mean()
     roots = np.sqrt(cells)
@@ -25,11 +26,19 @@ def could_be_prps(cells: NDArray[np.float64]) -> bool:
     roughness = np.square(np.diff(roots, axis=0)).mean(axis=0).sum() / 2
     roughness /= roots.var(axis=0).sum() or 1
     if ones < 0.02:
-        return bool(len(cells) > 512 or roughness > 0.25)
+        return bool(roughness > 0.25)
     dispersion = np.square(np.diff(cells, axis=0)).sum() / (cells[1:] + cells[:-1]).sum()
     used = np.flatnonzero(cells.any(axis=1))
     is_confined = used[-1] - used[0] < 0.6 * len(cells)
-    return not (0.7 < dispersion < 1.4 or roughness < 0.7 or is_confined)
+    return not (0.7 < dispersion < 1.4 or roughness < 0.7 or is_confined or ones > 0.5)
+
+
+def _is_speckled(cells: NDArray[np.float64]) -> bool:
+    """Whether many large values stand next to nearly nothing, both ways, as counts seldom do."""
+    padded, large = np.pad(cells, 1, "edge"), cells >= 8
+    down = np.minimum(padded[:-2, 1:-1], padded[2:, 1:-1])
+    across = np.minimum(padded[1:-1, :-2], padded[1:-1, 2:])
+    return bool((large & (np.maximum(down, across) < cells / 8)).sum() > 0.2 * large.sum())
 
 
 def other_orientation(cells: NDArray[np.float64]) -> str:
