@@ -52,7 +52,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports and listings make many objects and little garbage; looking for it costs a fifth more.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    # Triton, which torch's optimisers import, reports whatever is frozen as leaked.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     try:
         app(prog_name="prpd-batch")
     except PrpdError as error:

@@ -34,7 +34,7 @@ def report(
 @app.command()
 def export(
     table: Annotated[
-        Literal["diagnoses", "quantities", "alarms", "families", "patterns"], Argument()
+        Literal["diagnoses", "quantities", "alarms", "families", "files", "patterns"], Argument()
     ],
     file: Annotated[
         str,

@@ -45,7 +45,7 @@ def export(
     model: str | None = None,
     store: Location | None = None,
 ) -> Exported:
-    """Write `diagnoses`, `quantities`, `families`, `alarms` or `patterns`; to stdout for `-`.
+    """Write `diagnoses`, `quantities`, `families`, `alarms`, `files` or `patterns`; `-` is stdout.
 
     The format is the file's ending. `since` and `until` are in UTC, and both are included.
     """

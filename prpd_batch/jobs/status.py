@@ -12,10 +12,12 @@ from prpd_batch.errors import Rejection
 from prpd_batch.locations import Location
 from prpd_batch.model.setups import SetupCheck, check_setups, unchecked_advice
 from prpd_batch.reporting.suggestions import Suggestion, worth_labelling
-from prpd_batch.store.recordings import RECORDINGS, read_rejections
+from prpd_batch.store.recordings import RECORDINGS, read_rejections, read_unstored
 from prpd_batch.store.repository import Store
 from prpd_batch.store.runs import RUNS
 from prpd_batch.store.snapshot import Snapshot
+
+_UNRECOGNISED_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Status:
     copies: int
     unrecognised: int  # files that belong to no recording
     rejected: list[Rejection]
+    unrecognised_files: list[Rejection]
     newest_recording: datetime | None
     last_added: datetime | None
     last_run: LastRun | None
@@ -69,7 +72,10 @@ class Status:
             f"{len(self.rejected):,} rejected files, {self.unrecognised:,} unrecognised, "
             f"{self.copies:,} copies",
             *(f"  {file}" for file in self.rejected),
+            *(f"  {file}" for file in self.unrecognised_files[:_UNRECOGNISED_SHOWN]),
         ]
+        if self.copies or self.unrecognised > _UNRECOGNISED_SHOWN:
+            lines.append("`prpd-batch export files files.csv` names them all.")
         if self.worth_labelling:
             lines += ["", "Most worth labelling, with `prpd-batch label PATH --as LABELS`:"]
             lines += [f"  {one.path}: {one.why}" for one in self.worth_labelling]
@@ -85,6 +91,8 @@ def status(*, model: str | None = None, store: Location | None = None) -> Status
     table = RECORDINGS.read(snapshot, ["state", "labels", "ingested"])
     stored, states = table[table["state"] == "stored"], table["state"].value_counts()
     unclaimed = snapshot.attrs(RECORDINGS.path).get("unclaimed_files", {})
+    unstored = read_unstored(snapshot).query("state == 'unrecognised'")
+    strays = unstored[["path", "reason", "message", "archive"]]
     return Status(
         store=opened.location,
         assets=len(assets),
@@ -94,6 +102,7 @@ def status(*, model: str | None = None, store: Location | None = None) -> Status
         copies=int(states["copy"]),
         unrecognised=int(states["unrecognised"]) + sum(unclaimed.values()),
         rejected=list(read_rejections(snapshot).values()),
+        unrecognised_files=[Rejection(*cells) for cells in strays.itertuples(index=False)],
         newest_recording=max((asset.latest.last_time for asset in assets), default=None),
         last_added=moment(stored["ingested"].max().value) if len(stored) else None,
         last_run=_last_run(snapshot),

@@ -12,6 +12,7 @@ from prpd_batch.alarms.assessment import assess
 from prpd_batch.alarms.records import STATES
 from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.tables import BOOKKEEPING, as_table, read_alarms
+from prpd_batch.errors import UsageError
 from prpd_batch.model.card import load_card
 from prpd_batch.model.families import members
 from prpd_batch.model.setups import own_labels
@@ -21,7 +22,7 @@ from prpd_batch.settings import require_known
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.families import NEW
 from prpd_batch.store.models import resolve_model
-from prpd_batch.store.recordings import QUANTITIES, RECORDINGS, read_recordings
+from prpd_batch.store.recordings import QUANTITIES, RECORDINGS, read_recordings, read_unstored
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.tree import Tree
 
@@ -72,6 +73,14 @@ class Selection:
         frame.insert(1, "family", table["family"].astype("str").mask(table["family"] == NEW, "new"))
         frame.insert(2, "representative", table["representative"])
         return frame.assign(distance=table["distance"])
+
+    def files(self) -> pandas.DataFrame:
+        """Every file that is not stored, with the reason. Its status is its state."""
+        if self.assets or self.sources or self.since or self.until:
+            raise UsageError("Files that are not stored can be filtered by --status alone.")
+        require_known(self.statuses, ("rejected", "unrecognised", "copy"), "--status", "state")
+        frame = read_unstored(self.snapshot)
+        return frame[frame["state"].isin(self.statuses) | (not self.statuses)]
 
     def alarms(self) -> pandas.DataFrame:
         """Every alarm as it stands now, closed ones last. Its status is its state."""
@@ -152,4 +161,5 @@ TABLES = {
     "quantities": Selection.quantities,
     "alarms": Selection.alarms,
     "families": Selection.families,
+    "files": Selection.files,
 }

@@ -2,9 +2,11 @@ import json
 from datetime import timedelta
 from pathlib import Path
 
+import pandas
 import pytest
 from typer.testing import CliRunner
 
+import prpd_batch
 from prpd_batch import PrpdError
 from prpd_batch.cli import app
 from prpd_batch.model.training_set import choose_training_set
@@ -124,6 +126,10 @@ def test_status_counts_files_and_suggests_what_to_label_without_writing(site):
     assert (status.recordings, status.copies, status.unrecognised) == (3, 1, 1)
     assert [file.path for file in status.rejected] == [cut]
     assert status.rejected[0].message in status.summary()
+    assert "photo.jpg" in status.summary()
+    prpd_batch.export("files", "files.csv", store=site.store)
+    listed = pandas.read_csv("files.csv").set_index("path").state.to_dict()
+    assert listed == {cut: "rejected", "photo.jpg": "unrecognised", "spare.PD": "copy"}
     assert [one.path for one in status.worth_labelling] == [odd, alarmed]
 
     site.label(odd, "void")
