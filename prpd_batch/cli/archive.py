@@ -18,6 +18,7 @@ def ingest(
         list[str] | None,
         Option(metavar="100pC", help="Bin at this scale; repeatable. By default, chosen."),
     ] = None,
+    refresh: Annotated[bool, Option("--refresh", help="Read stored recordings again.")] = False,
     workers: options.DaskWorkers = None,
     scheduler: options.Scheduler = None,
     store: options.Store = None,
@@ -28,9 +29,26 @@ def ingest(
 
     scales = charge_scale or ()
     result = ingest(
-        archive, store=store, charge_scales=scales, workers=workers, scheduler=scheduler
+        archive,
+        store=store,
+        charge_scales=scales,
+        refresh=refresh,
+        workers=workers,
+        scheduler=scheduler,
     )
     show(result, as_json)
+
+
+@app.command()
+def remove(
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Recordings, or their folders.")],
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Take recordings out of the store. The archive is left as it is."""
+    from prpd_batch.jobs.remove import remove
+
+    show(remove(paths, store=store), as_json)
 
 
 @app.command()

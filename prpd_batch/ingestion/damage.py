@@ -14,7 +14,10 @@ from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
 COLUMNS = ["pulses", "largest", "phase_source"]  # beside the keys
-KEPT = "What was read before is kept. Copy it again, or give a new recording a new name."
+KEPT = (
+    "What was read before is kept. Copy it again; or, if it is right as it is, "
+    "`prpd-batch remove` it and ingest again."
+)
 
 
 def damage_to(

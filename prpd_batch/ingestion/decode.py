@@ -117,7 +117,7 @@ def decode_file[T](
         raise RejectedError("unreadable", f"it cannot be read: {error.strerror}.") from None
     said = json.loads(columns["self_description"] or "{}")
     columns["phase_reference"] = said.get("phase_reference", Entry.phase_reference)
-    return columns | {"path": f"{folder}/{file_set.path}"}, patterns
+    return columns | {"path": f"{folder}/{file_set.path}", "format": file_set.reader}, patterns
 
 
 def same_start(one: int, other: int) -> bool:
@@ -173,7 +173,7 @@ def write_images(
 
 
 def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
-    columns, patterns, is_binned = _bin(archive, scales, item, _compress)
+    columns, patterns, is_binned = _bin(archive, scales or item.scales, item, _compress)
     columns["head_key"] = _head_key(archive, item.file_set.files[0])
     rows, images = map(list, zip(*patterns, strict=True))
     size = sum(len(chunk) for chunks in images for chunk in chunks)
@@ -194,7 +194,7 @@ def _bin[T](
     archive: Archive, scales: Sequence[Scale], item: Item, keep: Callable[[Pattern], T]
 ) -> tuple[dict[str, Any], list[T], bool]:
     """The columns, what `keep` makes of each pattern, and whether the file held counts."""
-    (reader, files), entry = item.file_set, item.entry
+    files, entry = item.file_set.files, item.entry
     pulses = read_pulses(archive.open, item.file_set, entry)
     unit = UNITS[pulses.unit][0]
     asked, listed = (
@@ -216,7 +216,6 @@ def _bin[T](
     columns = vars(binned.quantities) | {
         "hash": content,
         "hash_key": key_of_hash(content),
-        "format": reader,
         "self_description": self_description(pulses),
         "message": printable(" ".join(pulses.notes)),
         "unit": unit,

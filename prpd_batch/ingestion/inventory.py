@@ -31,6 +31,7 @@ class Item(NamedTuple):
     file_key: int
     reading_key: int
     fault: Rejection | None = None
+    scales: tuple[Scale, ...] = ()  # that an earlier run asked for
 
     @property
     def size(self) -> int:
@@ -55,6 +56,7 @@ class Inventory:
     scales: tuple[Scale, ...]  # asked for by this run
     scales_key: int
     notes: list[str]
+    refresh: bool = False  # read every file again
 
     @property
     def root(self) -> str:

@@ -17,13 +17,14 @@ from prpd_batch.labels import record_statements, settle
 from prpd_batch.locations import is_local
 from prpd_batch.readers.archive import printable
 from prpd_batch.readers.manifest import with_self_description
+from prpd_batch.readers.protocol import Entry
 from prpd_batch.store.patterns import PATTERNS
 from prpd_batch.store.recordings import KEYS, RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
 type Row = dict[str, Any]
 
-_COLUMNS = ["archive", "path", "state", "hash", "message", *KEYS]
+_COLUMNS = ["archive", "path", "state", "hash", "message", "format", *KEYS]
 
 
 class Ledger:
@@ -48,7 +49,9 @@ class Ledger:
         paths = np.array([o.item.path_key for o in outcomes], np.uint64)
         hashes = np.array([o.columns["hash_key"] for o in outcomes if o.patterns], np.uint64)
         related = keys.index[keys.path_key.isin(paths) | keys.hash_key.isin(hashes)]
-        table = RECORDINGS.read(snapshot, [*_COLUMNS, "size_bytes", *damage.COLUMNS], related)
+        table = RECORDINGS.read(
+            snapshot, [*_COLUMNS, "size_bytes", "time", "time_source", *damage.COLUMNS], related
+        )
         for row in table.reset_index().to_dict("records"):
             self._remember({str(name): value for name, value in row.items()})
 
@@ -112,9 +115,13 @@ class Ledger:
         self._next_pattern += count
         for earlier in replaced:
             if earlier["hash"] and _is_same_file(earlier, outcome):
-                # The same files, read in another way, keep an engineer's labels.
+                # The same files, read in another way, keep an engineer's labels and their time.
                 key = earlier["same_pulses_key"] or earlier["hash_key"]
                 row["same_pulses_key"] = key * (key != outcome.columns["hash_key"])
+                if earlier["time_source"] == self._entry(outcome).time_source == "mtime":
+                    row["time"] = earlier["time"].value
+                if outcome.item.scales:
+                    row["scales_key"] = earlier["scales_key"]
         return self._add(outcome, "stored", row)
 
     def _copy(self, outcome: Outcome, own: list[Row], original: Row) -> None:
@@ -147,7 +154,8 @@ class Ledger:
 
     def _was_read_alike(self, row: Row, item: Item) -> bool:
         same_scales = row["scales_key"] == self._inventory.scales_key or not self._inventory.scales
-        return bool(same_scales and row["reading_key"] == item.reading_key)
+        is_stale = self._inventory.refresh and row["path_key"] == item.path_key
+        return bool(same_scales and row["reading_key"] == item.reading_key and not is_stale)
 
     def _is_gone(self, row: Row) -> bool:
         if row["archive"] == self._inventory.root:
@@ -160,6 +168,7 @@ class Ledger:
         return {
             "archive": self._inventory.root,
             "path": printable(item.file_set.path),
+            "format": item.file_set.reader,
             "reading": recipe(item),
             "path_key": item.path_key,
             "file_key": item.file_key,
@@ -167,9 +176,14 @@ class Ledger:
             "reader_key": item.reader_key,
         }
 
+    @staticmethod
+    def _entry(outcome: Outcome) -> Entry:
+        said = outcome.columns.get("self_description", "")
+        return with_self_description(outcome.item.entry, said)
+
     def _add(self, outcome: Outcome, state: str, extra: Row) -> int:
         item, number = outcome.item, self._first_new + len(self._new)
-        entry = with_self_description(item.entry, outcome.columns.get("self_description", ""))
+        entry = self._entry(outcome)
         row = {
             "recording": number,
             "state": state,

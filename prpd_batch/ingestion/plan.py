@@ -3,7 +3,9 @@
 import pandas
 
 from prpd_batch.errors import Rejection
-from prpd_batch.ingestion.inventory import Inventory, Item
+from prpd_batch.ingestion.inventory import Inventory, Item, digest
+from prpd_batch.pd.units import Scale
+from prpd_batch.store.patterns import PATTERNS, pattern_rows
 from prpd_batch.store.recordings import RECORDINGS, read_current
 from prpd_batch.store.snapshot import Snapshot
 
@@ -24,6 +26,8 @@ def due(snapshot: Snapshot, inventory: Inventory) -> list[Item]:
         new = (i for i in inventory.items.values() if (i.path_key, i.file_key) not in seen)
         return [item._replace(fault=item.fault or _HELD_BACK) for item in new]
 
+    if inventory.refresh:
+        return _with_asked_scales(snapshot, rows, inventory)
     stale = latest.index.isin(_worth_another_try(snapshot, latest, inventory))
     stale |= latest.index.isin(_copies_without_original(snapshot, rows, latest, inventory))
     if inventory.scales:
@@ -32,6 +36,24 @@ def due(snapshot: Snapshot, inventory: Inventory) -> list[Item]:
     seen = set(map(tuple, known.to_numpy().tolist()))
     items = inventory.items.values()
     return [i for i in items if (i.path_key, i.file_key, i.reading_key) not in seen]
+
+
+def _with_asked_scales(
+    snapshot: Snapshot, rows: pandas.DataFrame, inventory: Inventory
+) -> list[Item]:
+    """Every item. Scales that a run once asked for stay until others are."""
+    rows = rows[inventory.lists(rows) & (rows.state == "stored") & (rows.scales_key != digest())]
+    rows = rows[:0] if inventory.scales else rows
+    patterns = PATTERNS.read(
+        snapshot, ["recording", "charge_scale"], pattern_rows(snapshot, rows.index)
+    )
+    values = patterns.groupby("recording")["charge_scale"].unique()
+    units = RECORDINGS.read(snapshot, ["unit"], rows.index)["unit"]
+    asked = {
+        key: tuple(Scale(float(value), unit) for value in values[row])
+        for row, key, unit in zip(rows.index, rows.path_key.tolist(), units, strict=True)
+    }
+    return [item._replace(scales=asked.get(key, ())) for key, item in inventory.items.items()]
 
 
 def _worth_another_try(

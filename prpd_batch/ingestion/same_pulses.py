@@ -15,7 +15,7 @@ from prpd_batch.store.snapshot import Snapshot
 _FEWEST_PULSES = 20
 _ROUNDING = 0.02  # of the largest magnitude
 _SUMS = ("average_current", "quadratic_rate")
-_MOST_NEIGHBOURS = 20  # bounds the work where an instrument always saves so many pulses
+_MOST_NEIGHBOURS = 32  # bounds the work where an instrument always saves so many pulses
 _CHANCE = 1e-9  # that two recordings of one source are as alike
 # Units differ by powers of ten, so decades are dropped. They are cut where no round number lies.
 _DECADE_SHIFT = 0.137
@@ -89,11 +89,6 @@ def stored_windows(
 
 def _suspects(table: pandas.DataFrame, new: NDArray[np.int64]) -> pandas.DataFrame:
     """The new rows and those nearest to them in stored figures, if rounding explains the rest."""
-    is_new = table.index.isin(new)
-    if not is_new.any():
-        return table[:0]
-    from scipy.spatial import KDTree
-
     # In units of what rounding can change: the count, the largest, the mean and the mean square.
     size = table["largest"] / 10 ** table["digits"]
     means = [table[name] / table["repetition_rate_hz"] / size**n for n, name in enumerate(_SUMS, 1)]
@@ -102,20 +97,16 @@ def _suspects(table: pandas.DataFrame, new: NDArray[np.int64]) -> pandas.DataFra
     points = np.column_stack(
         [2 * table["pulses"], table["digits"] / np.log10(1 + _ROUNDING), *figures]
     )
-    has_means, found = np.isfinite(points).all(axis=1), np.zeros(len(table), bool)
-    # A recording with no duration has no means, so more of its neighbours must be looked at.
-    for asking, among, width, most in (
-        (has_means, has_means, 4, 3),
-        (has_means, ~has_means, 2, _MOST_NEIGHBOURS),
-        (~has_means, np.ones_like(has_means), 2, _MOST_NEIGHBOURS),
-    ):
-        asked, rows = np.flatnonzero(asking & is_new), np.flatnonzero(among)
-        if len(asked) and len(rows):
-            tree = KDTree(points[rows, :width])
-            nearest = tree.query(points[asked, :width], most, p=np.inf, distance_upper_bound=1)[1]
-            others = np.append(rows, -1)[nearest]
-            is_other = (others >= 0) & (others != asked[:, None])
-            found[others[is_other]] = found[asked[is_other.any(axis=1)]] = True
+    is_new, found = table.index.isin(new), np.zeros(len(table), bool)
+    # In order of the mean; then of the largest, for a recording with no duration has no means.
+    for figure in (2, 1):
+        order = np.lexsort((points[:, figure], points[:, 0]))
+        asking = np.flatnonzero(is_new[order])
+        for step in (*range(-_MOST_NEIGHBOURS, 0), *range(1, _MOST_NEIGHBOURS + 1)):
+            at = asking[(asking + step >= 0) & (asking + step < len(order))]
+            pairs = np.stack([order[at], order[at + step]])
+            is_apart = (abs(points[pairs[0]] - points[pairs[1]]) > 1).any(axis=1)
+            found[pairs[:, ~is_apart]] = True
     return table[found]
 
 

@@ -37,8 +37,8 @@ def keep_up(inventory: Inventory, snapshot: Snapshot) -> Upkeep:
     if len(touched := np.concatenate([new, described, forgotten])):
         settle(snapshot, touched)
     if len(new):
-        formats = read_formats(snapshot, new)
-        RECORDINGS.write(snapshot, new, {"format": formats})
+        blank = new[RECORDINGS.array(snapshot, "format", new) == ""]
+        RECORDINGS.write(snapshot, blank, {"format": read_formats(snapshot, blank)})
         snapshot.set_attrs(RECORDINGS.path, {"rows_settled": length})
 
     remember_manifest(snapshot, inventory.root, inventory.manifest)

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from prpd_batch.catalog import store_location
@@ -72,15 +72,20 @@ def ingest(
     *,
     store: Location | None = None,
     charge_scales: Sequence[str] = (),
+    refresh: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Ingested:
-    """Decode what is new in `archive`, at `charge_scales` ("100pC") or at scales of its own."""
+    """Decode what is new in `archive`, at `charge_scales` ("100pC") or at scales of its own.
+
+    `refresh` reads the stored recordings again too. They keep their labels.
+    """
     if len(charge_scales) > MAX_SCALES:
         raise UsageError(f"Ask for at most {MAX_SCALES} charge scales.")
     scales = tuple(sorted({parse_scale(text) for text in charge_scales}))
     location = absolute(store_location(store))
     inventory = take_inventory(absolute(archive), scales, location, _as_it_stands(location))
+    inventory = replace(inventory, refresh=refresh)
     for note in inventory.notes:
         _log.warning(note)
 

@@ -45,8 +45,8 @@ def with_checked_times(pulses: Pulses, duration_s: float) -> Pulses:
 
 def refuse_restarts(seconds: NDArray[np.float64]) -> None:
     """Times in no order at all are harmless, and so are a few strays. Several takes are not."""
-    steps = np.diff(seconds)
-    back, forward = int((steps < 0).sum()), int((steps > 0).sum())
+    steps = seconds[1:] - seconds[:-1]
+    back, forward = np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)
     if not back or not forward or min(back, forward) > 0.25 * (back + forward):
         return
     smooth = np.median(np.lib.stride_tricks.sliding_window_view(seconds, 3), axis=1)

@@ -15,10 +15,12 @@ from prpd_batch.store.snapshot import Snapshot
 type Name = int | str | os.PathLike[str]
 
 
-def find_recordings(snapshot: Snapshot, names: Iterable[Name]) -> list[int]:
+def find_recordings(
+    snapshot: Snapshot, names: Iterable[Name], *, copies_too: bool = False
+) -> list[int]:
     """The rows for each name: a row, or a file or folder, in full or from its archive's root.
 
-    A copy stands for its original.
+    A copy stands for its original, unless `copies_too`.
     """
     table = RECORDINGS.read(snapshot, ["archive", "path", "state", "hash_key"])
     table = table[table["state"].isin(["stored", "copy"])]
@@ -32,7 +34,7 @@ def find_recordings(snapshot: Snapshot, names: Iterable[Name]) -> list[int]:
                 f"{name} is not a stored recording, nor a folder with one. Give its path as "
                 "`prpd-batch export diagnoses` or the report shows it, or its row in `recordings`."
             )
-        is_copy = found["state"] == "copy"
+        is_copy = (found["state"] == "copy") & (not copies_too)
         rows += found.index[~is_copy].tolist()
         rows += stored.index[stored["hash_key"].isin(found["hash_key"][is_copy])].tolist()
     return list(dict.fromkeys(rows))

@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from prpd_batch import ingest
+from prpd_batch import ingest, label, open_store, verify
+from prpd_batch.jobs.remove import remove
 from tests.exports import pulses, recordings, write, write_list
 
 TRIGGERS = np.arange(501) / 50
@@ -178,3 +179,27 @@ def test_a_stamp_inside_a_file_comes_before_its_mtime(archive, store):
     found = recordings(store)
     assert found.time.dt.strftime("%d %H:%M").tolist() == ["23 08:00", "24 09:30"]
     assert set(found.time_source) == {"file"}
+
+
+def test_remove_makes_way_for_a_file_that_is_rightly_shorter(archive, store):
+    for seed, name in enumerate("ab"):
+        omicron(archive / name, seed)
+    ingest(archive, store=store)
+    cut(PD=1200, PH=800)(archive / "a")
+    assert "prpd-batch remove" in ingest(archive, store=store).rejected[0].message
+    assert remove("a.PD", store=store).paths == ["a.PD"]
+    assert recordings(store).index.tolist() == ["b.PD"]
+    assert ingest(archive, store=store).added == 1
+    assert recordings(store).pulses.to_dict() == {"b.PD": 500, "a.PD": 100}
+    assert verify(store=store).problems == []
+
+
+def test_refresh_reads_again_and_keeps_labels_scales_and_times(archive, store):
+    omicron(archive / "a", 0)
+    ingest(archive, store=store, charge_scales=["5nC"])
+    label("a.PD", "void", new_class=True, store=store)
+    kept = recordings(store)[["labels", "label_source", "time", "hash"]]
+    os.utime(archive / "a.PD", (2e9, 2e9))
+    assert ingest(archive, store=store, refresh=True).replaced == 1
+    assert recordings(store)[kept.columns].equals(kept)
+    assert open_store(store)["patterns"].charge_scale.item() == 5e-9

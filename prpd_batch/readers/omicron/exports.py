@@ -192,7 +192,7 @@ def _frequency(
         )
     # The line trigger may rightly differ from the phases, as in a resonant or a VLF test.
     records, phase = first = next(blocks())
-    if clock and _steadiness([first], clock) >= 0.9:
+    if clock and _steadiness([first], clock, 32) >= 0.9:
         return frequency_hz, fault
     own_hz = frequency_of(records["seconds"][:_FREQUENCY_PULSES], phase[:_FREQUENCY_PULSES])
     if own_hz > 0 and not abs(own_hz / frequency_hz - 1) < 0.01:
@@ -200,11 +200,11 @@ def _frequency(
     return frequency_hz, fault
 
 
-def _steadiness(blocks: Iterable[Block], clock: Clock) -> float:
+def _steadiness(blocks: Iterable[Block], clock: Clock, per_block: int = 256) -> float:
     """1 if the phases keep one distance from the clock's, and 0 if they drift round."""
     lags = []
     for records, phase in blocks:
-        step = max(1, len(phase) // 128)
+        step = max(1, len(phase) // per_block)
         lags.append(phase[::step] - clock.phase_at(records["seconds"][::step]))
     with np.errstate(invalid="ignore", over="ignore"):
         return float(abs(np.exp(2j * np.pi * np.concatenate(lags)).mean()))
