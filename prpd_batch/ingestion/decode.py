@@ -241,7 +241,10 @@ def _refuse_volts(pulses: Pulses) -> None:
 
 def _compress(pattern: Pattern) -> tuple[tuple[Any, ...], Compressed]:
     fields = vars(pattern)
-    images = tuple(stack.compress(fields[name]) for name, stack in IMAGES.items())
+    # Blosc shrinks a buffer of the image's size in place. Kept as it is, each would pin a hole.
+    images = tuple(
+        bytes(memoryview(stack.compress(fields[name]))) for name, stack in IMAGES.items()
+    )
     return tuple(fields[name] for name in PATTERN_COLUMNS), images
 
 

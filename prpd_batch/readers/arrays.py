@@ -2,6 +2,8 @@
 
 import io
 import math
+import struct
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +17,7 @@ from prpd_batch.readers.protocol import Entry, File, Opener
 from prpd_batch.readers.tabular import interpret
 from prpd_batch.readers.tabular.layout import ambiguous, meaning_of, parse_layout
 from prpd_batch.readers.tabular.table import (
+    MAX_BYTES,
     MAX_COLUMNS,
     MIN_BINS,
     Table,
@@ -24,7 +27,12 @@ from prpd_batch.readers.tabular.table import (
 )
 
 VERSION = 2
-_NOT_NUMBERS = {"cell", "struct", "object", "char", "function", "opaque", "unknown"}
+_NUMBERS = {"double", "single", "logical"} | {
+    f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
+}
+# The codes of MATLAB's format 5.
+_COMPRESSED, _NUMBER_TYPES = 15, {1, 2, 3, 4, 5, 6, 7, 9, 12, 13}
+_SPARSE_CLASS, _NUMBER_CLASSES = 5, range(6, 16)
 
 
 def find(files: Mapping[str, File]) -> Iterator[tuple[File, ...]]:
@@ -92,9 +100,11 @@ def load_npy(content: bytes) -> NDArray[Any]:
 
 
 def _mat(data: io.BytesIO, entry: Entry) -> NDArray[Any]:
-    from scipy.io.matlab import loadmat, whosmat
+    from scipy.io.matlab import loadmat, matfile_version, whosmat
 
     try:
+        if matfile_version(data)[0] == 1:
+            _check_elements(data.getvalue())
         listed = whosmat(data)
     except NotImplementedError:
         raise RejectedError(
@@ -103,9 +113,9 @@ def _mat(data: io.BytesIO, entry: Entry) -> NDArray[Any]:
     shapes = {
         name: shape
         for name, shape, kind in listed
-        if kind not in _NOT_NUMBERS and sum(length > 1 for length in shape) > 1
+        if kind in _NUMBERS | {"sparse"} and sum(length > 1 for length in shape) > 1
     }
-    vectors = [name for name, _, _ in listed if meaning_of(name).role and name not in shapes]
+    vectors = [n for n, _, kind in listed if meaning_of(n).role and kind in _NUMBERS]
     if not shapes and "magnitude" in {meaning_of(name).role for name in vectors}:
         check_size(sum(math.prod(shape) * 8 for name, shape, _ in listed if name in vectors))
         loaded = loadmat(data, variable_names=vectors)
@@ -120,4 +130,34 @@ def _mat(data: io.BytesIO, entry: Entry) -> NDArray[Any]:
         raise ambiguous(doubt, f"variable={next(iter(shapes))}")
     check_size(math.prod(shapes[names[0]]) * 8)
     matrix = loadmat(data, variable_names=names, spmatrix=False)[names[0]]
-    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+    if hasattr(matrix, "toarray"):
+        (matrix := matrix.tocsc()).check_format(full_check=True)
+        matrix = matrix.toarray()
+    return np.asarray(matrix)
+
+
+def _check_elements(content: bytes) -> None:
+    """SciPy trusts the types in a .mat file, and a damaged one would crash the whole process."""
+    order = "<" if content[126:128] == b"IM" else ">"
+    for kind, body in _elements(memoryview(content)[128:], order, is_padded=False):
+        if kind == _COMPRESSED:
+            unpacked = zlib.decompressobj().decompress(body, MAX_BYTES + 1)
+            check_size(len(unpacked))
+            [(_, body)] = _elements(memoryview(unpacked), order, is_padded=False)
+        # SciPy takes the flags to fill 16 bytes, whatever their tag says.
+        flags = struct.unpack_from(f"{order}I", body, 8)[0]
+        is_sparse, is_complex = flags & 0xFF == _SPARSE_CLASS, bool(flags & 0x800)
+        if flags & 0xFF in _NUMBER_CLASSES or is_sparse or flags & 0x200:
+            kinds = [kind for kind, _ in _elements(body[16:], order, is_padded=True)][2:]
+            if len(kinds) != 1 + 2 * is_sparse + is_complex or not set(kinds) <= _NUMBER_TYPES:
+                raise ValueError("a variable is damaged")
+
+
+def _elements(data: memoryview, order: str, *, is_padded: bool) -> Iterator[tuple[int, memoryview]]:
+    while data:
+        kind, size = struct.unpack_from(f"{order}II", data)
+        kind, size = (kind & 0xFFFF, 0) if kind >> 16 else (kind, size)  # a small one is inline
+        if len(data) < 8 + size:
+            raise ValueError("a variable is cut short")
+        yield kind, data[8 : 8 + size]
+        data = data[8 + size + -size % 8 * is_padded :]

@@ -11,12 +11,13 @@ from prpd_batch.errors import RejectedError
 from prpd_batch.pd.pulses import Pulses
 from prpd_batch.readers import arrays, text
 from prpd_batch.readers.decoding import DELIMITERS, find_delimiter, split
+from prpd_batch.readers.manifest.stamps import stamp_above
 from prpd_batch.readers.protocol import Entry, File, Opener
 from prpd_batch.readers.tabular import interpret
 from prpd_batch.readers.tabular.delimited import read_tables
 from prpd_batch.readers.tabular.dialect import count_numbers
-from prpd_batch.readers.tabular.layout import meaning_of
-from prpd_batch.readers.tabular.table import Table, check_size, numbers
+from prpd_batch.readers.tabular.layout import is_unit, meaning_of
+from prpd_batch.readers.tabular.table import Table, check_size
 
 VERSION = 1
 _ROLE = re.compile(
@@ -26,6 +27,7 @@ _ROLE = re.compile(
     r"(?P<unit>[-_ ][(\[]?(?:[pn]c|[muµ]?v|db(?:m|[muµ]v)?|deg|rad|[munµ]?s)[)\]]?)?(?![a-z])",
     re.IGNORECASE,
 )
+_VALUE = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d")
 _ORDER = ("magnitude", "phase", "time")
 
 
@@ -54,7 +56,8 @@ def read(open_file: Opener, files: tuple[File, ...], entry: Entry) -> Pulses:
         except RejectedError as error:
             reason = "malformed" if error.reason == "unrecognised" else error.reason
             raise RejectedError(reason, f"as for {name}, {error}") from None
-        has_unit = meaning_of(heading).role == _role(found) and meaning_of(heading).unit
+        headed = meaning_of(heading := f"{_role(found)} {heading}")
+        has_unit = headed.role == _role(found) and (headed.unit or headed.strange_unit)
         names.append(heading if has_unit else f"{_role(found)} {found['unit'] or ''}")
         columns.append(values)
         started = started or stamp
@@ -81,20 +84,28 @@ def _vector(
                 raise _not_one_vector()
             return "", array.astype(np.float64).ravel(), None
         lines = "".join(text.pieces_of(stream, file)).rstrip().split("\n")
-    if len(lines) <= 2:  # a row, not a column
+    if len(lines) <= 2 and _VALUE.match(lines[-1].lstrip(' "')):  # a row, not a column
         delimiter = find_delimiter([lines[-1][:1000]], count_numbers, DELIMITERS)
         lines[-1:] = lines[-1].split(delimiter.strip() or None)
     if any(count_numbers(split(line, ",")) > 2 for line in lines[:50]):
         raise _not_one_vector()
+    cells = [line.strip(' \t,;"') for line in lines]
+    first = next((at for at, cell in enumerate(cells) if _VALUE.match(cell)), len(cells))
+    above, cells = [cell for cell in cells[:first] if cell], cells[first:]
+    heading = " ".join(above[-2:] if above and is_unit(above[-1]) else above[-1:])
+    if not cells:
+        return heading, np.empty(0), None
     # With a column of numbers on each side, it is a table like any other.
-    cells = (line.strip(' \t,;"') for line in lines)
-    is_headed = not re.match(r"\W*\d", lines[0])
-    header = f"a\t{next(cells) if is_headed else role}\tb\n"
     body = "".join(f"0\t{cell}\t0\n" if cell[:1] not in "#" else "\n" for cell in cells)
-    table = next(read_tables(iter([header + body])))
+    table = next(read_tables(iter([f"a\t{role}\tb\n{body}"])))
     if len(table.columns) != 3:
         raise _not_one_vector()
-    return table.names[1], numbers(table, 1), table.started
+    values = table.columns[1]
+    if values.dtype == object or not np.isfinite(values).all():
+        at = 0 if values.dtype == object else int(np.isfinite(values).argmin())
+        message = f"it has no finite number in row {first + table.lines[at] - 1}. Correct the row."
+        raise RejectedError("not_finite", message)
+    return heading, values, table.started or stamp_above(above)
 
 
 def _not_one_vector() -> RejectedError:

@@ -13,6 +13,7 @@ from pathlib import Path
 import atheris
 import numpy as np
 from scipy.io import savemat
+from scipy.sparse import csc_array
 
 # Numba cannot compile instrumented code.
 with atheris.instrument_imports(
@@ -30,6 +31,7 @@ from tests.exports import detector_xml
 APART = b"<->"  # between the parts of an input: a layout and its files
 GRID = np.arange(100).reshape(10, 10) % 7
 TIMES = np.arange(40) / 50
+MATS = [{"q": TIMES, "phase": TIMES * 400}, {"a": csc_array(GRID * 1.0), "b": "text"}]
 
 
 def recording(*names):
@@ -106,7 +108,7 @@ PARSERS = {
     ),
     "binary": (recording("a.dat"), [["prps header=2 shape=4x4 dtype=>u2 range=-55:0", "x" * 40]]),
     "npy": (recording("a.npy"), [["", saved(np.save, GRID)], ["prps", saved(np.save, GRID / 3)]]),
-    "mat": (recording("a.mat"), [["", saved(savemat, {"q": TIMES, "phase": TIMES * 400})]]),
+    "mat": (recording("a.mat"), [["", saved(savemat, found)] for found in MATS]),
 }
 
 if __name__ == "__main__":

@@ -359,3 +359,11 @@ def test_two_manifests_are_refused():
     files = {name: File(name, 1, 0, "") for name in ("manifest.csv", "manifest.xlsx")}
     with pytest.raises(UsageError, match="more than one manifest"):
         manifest_file(files)
+
+
+def test_many_globs_each_find_their_own_and_none_backtracks():
+    paths = [f"bay/{'a' * 40}{n:03}.PD" for n in range(50)]
+    rows = [f"**/*{n:03}.*,asset {n}" for n in range(50)] + ["*a" * 20 + "*b,none"]
+    entries, [note] = described("\n".join(["path,asset", *rows]), paths)
+    assert [entry.asset for entry in entries] == [f"asset {n}" for n in range(50)]
+    assert "row 52" in note

@@ -163,6 +163,16 @@ def test_time_and_frequency_stand_in_for_phase(content, duration_s):
     assert pulses.end_s - pulses.start_s == pytest.approx(duration_s, nan_ok=True)
 
 
+@pytest.mark.parametrize(
+    "times",
+    [(46135.5, 46135.5 + 2 / 86_400), (1776945600, 1776945602), (1776945600000, 1776945602000)],
+)
+def test_times_that_count_from_an_epoch(times):
+    pulses = read("timestamp,phase,q\n{},20,1\n{},30,2\nTotal,50,3\n".format(*times))
+    assert pulses.end_s - pulses.start_s == pytest.approx(2, abs=1e-4)
+    assert pulses.started.isoformat().startswith("2026-04-23T12:00:00")
+
+
 def test_times_within_the_cycle_give_no_duration():
     assert np.isnan(read("t_ms,phase,q\n5,90,1\n15,270,1\n1,18,1\n").end_s)
 
@@ -183,7 +193,7 @@ def test_text_in_pieces_equals_text_read_whole(monkeypatch, encoding):
     "files",
     [
         {"x_amplitude.csv": "1,5\n2\n", "x_phase.csv": "270\n90\n", "x_time_ms.csv": "0\n500\n"},
-        {"Q.txt": "q [pC]\r\n1.5\r\n2", "PHI.txt": "270 90", "T.txt": "0;0.5;"},
+        {"Q.txt": "Bay 3\r\nq\r\npC\r\n1.5\r\n2", "PHI.txt": "270 90", "T.txt": "0;0.5;"},
         {"x.amp.npy": saved(np.save, [1.5, 2]), "x.phase.npy": saved(np.save, [[270, 90]])},
     ],
 )
@@ -313,6 +323,12 @@ def takes():
     return "time,phase,q\n" + "".join(f"{n % 50},{n * 7 % 360},{n % 9}\n" for n in range(150))
 
 
+def mat_with_an_unknown_type():
+    content = bytearray(saved(savemat, {"a": COUNTS}))
+    content[176] = 99
+    return bytes(content)
+
+
 def huge_npy():
     header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
     return saved(np.lib.format.write_array_header_1_0, header)
@@ -352,6 +368,7 @@ def huge_npy():
             "variable=",
         ),
         ("", {}, "malformed", "empty"),
+        (mat_with_an_unknown_type(), {"name": "a.mat"}, "malformed", "damaged"),
         (bytes(5000), {}, "zero_filled", "zero"),
         ("time,phase,q\n10:00:01,20,\n10:00:02,30,\n", {}, "malformed", "lack"),
         ("time,phase,q\n1,20,\n2,30,\n", {}, "not_finite", "row 2"),

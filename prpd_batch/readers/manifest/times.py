@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EXCEL_EPOCH = datetime(1899, 12, 30)
+EXCEL_EPOCH = datetime(1899, 12, 30)
 _MICROSECOND = timedelta(microseconds=1)
 YEARS = range(1970, 2200)
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)(.*)")
@@ -38,7 +38,7 @@ def parse_time(text: str, day_first: bool | None = None) -> datetime:
 
 def _parse_spelled(text: str, day_first: bool | None) -> datetime:
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # a date cell that lost its format
-        return _EXCEL_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+        return EXCEL_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
     if re.fullmatch(r"\d{10}(\.\d+)?", text):
         return datetime.fromtimestamp(float(text), UTC)
     # dateutil would read UTC+1 the POSIX way, as an hour behind.

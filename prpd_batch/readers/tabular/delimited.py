@@ -28,6 +28,7 @@ _CLOCK = (
     r"^(?P<day>.*?)[T_ ,]*(?:(?P<H>\d\d?):)?(?P<M>\d\d?):(?P<S>\d\d(?:[.,:]\d+)?)"
     r" ?(?P<half>[AaPp][Mm])?$"
 )
+_TOTAL = re.compile(r"(total|sum|summe|mean|average):?", re.IGNORECASE)
 _DAY_S = 86_400
 
 
@@ -175,4 +176,6 @@ def _is_remark(
         start = next(filter(None, cells), "")
         is_footer = row > footer_from and not FAILED_NUMBER.match(re.sub(r"^[-+.]", "", start))
         remark[row] = not start or cells[:-1] == dialect.names or is_footer
+    if is_last and len(frame):
+        remark[-1] |= bool(_TOTAL.fullmatch(str(frame.iloc[-1].dropna().iloc[0]).strip()))
     return remark

@@ -1,11 +1,12 @@
 """A table with one row for each pulse. Its columns are told apart only where there is no doubt."""
 
 import math
+import re
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import chain
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from prpd_batch.errors import RejectedError
 from prpd_batch.pd.pulses import BLOCK_PULSES, RECORD, Block, Pulses
 from prpd_batch.pd.units import ARBITRARY, CYCLES, SECONDS, UNITS
+from prpd_batch.readers.manifest.times import EXCEL_EPOCH
 from prpd_batch.readers.protocol import Entry
 from prpd_batch.readers.tabular.layout import (
     Layout,
@@ -38,6 +40,7 @@ _EXAMPLES = "magnitude phase", "time phase magnitude"
 _ROW = np.dtype([("magnitude", "<f4"), ("seconds", "<f8"), ("phase", "<f8"), ("count", "<u4")])
 _IN_MEMORY_BYTES = 2**24
 _EPOCH_S = 1e9, 4e9  # times in this range count from 1970
+_EXCEL_DAYS, _DAY_S = (36_526, 55_000), 86_400
 _FROM_ZERO_S = 60
 
 type Values = NDArray[np.float64]
@@ -99,7 +102,8 @@ def read(first: Table, rest: Iterator[Table], layout: Layout, entry: Entry) -> P
     at = {meaning.role: n for n, meaning in enumerate(meanings) if meaning.role}
     units = {role: meanings[n].unit for role, n in at.items()}
     unit, rows = agreed_unit(units["magnitude"], entry), _Rows()
-    _parse_all(chain([first], rest), at, SECONDS[units.get("time") or "s"], rows)
+    to_seconds = _seconds_per_unit(first, at["time"], units["time"]) if "time" in at else 1.0
+    _parse_all(chain([first], rest), at, to_seconds, rows)
 
     is_timed = rows.end_s > rows.start_s and not _is_within_a_cycle(rows, at, entry)
     if is_timed and not rows.is_in_order:
@@ -125,15 +129,32 @@ def read(first: Table, rest: Iterator[Table], layout: Layout, entry: Entry) -> P
             else:
                 yield Block(records, some["seconds"] * entry.frequency_hz % 1)
 
-    pulses = Pulses(blocks, unit, unit_is_stated=bool(units["magnitude"]))
+    started = _started(rows, to_seconds) or first.started
+    pulses = Pulses(blocks, unit, unit_is_stated=bool(units["magnitude"]), started=started)
     if "phase" not in at:
-        from_zero = not is_timed or (0 <= rows.start_s < _FROM_ZERO_S and not first.started)
+        from_zero = not is_timed or (0 <= rows.start_s < _FROM_ZERO_S and not started)
         pulses = replace(pulses, phase_source="time", phase_origin_known=from_zero)
-    if _EPOCH_S[0] < rows.start_s < _EPOCH_S[1]:
-        pulses = replace(pulses, started=datetime.fromtimestamp(rows.start_s, UTC))
     if not is_timed:
         return pulses
     return replace(pulses, start_s=rows.start_s, end_s=rows.end_s, duration_source="pulses")
+
+
+def _started(rows: _Rows, to_seconds: float) -> datetime | None:
+    if to_seconds == _DAY_S and 0 < rows.start_s < _EXCEL_DAYS[1] * _DAY_S:
+        return EXCEL_EPOCH + timedelta(seconds=round(rows.start_s))
+    is_since_1970 = _EPOCH_S[0] < rows.start_s < _EPOCH_S[1]
+    return datetime.fromtimestamp(rows.start_s, UTC) if is_since_1970 else None
+
+
+def _seconds_per_unit(table: Table, column: int, unit: str) -> float:
+    """Times with no unit are seconds, unless they count from 1970 or are Excel's dates."""
+    if unit or not len(times := numbers(table, column)):
+        return SECONDS[unit or "s"]
+    is_date = bool(re.search("date|stamp", table.names[column].lower())) and np.ptp(times) < 1
+    if _EXCEL_DAYS[0] < times.min() < _EXCEL_DAYS[1] and (is_date or np.ptp(times) < 0.05):
+        return _DAY_S
+    since_1970 = (f for f in (1e-3, 1e-6, 1e-9) if _EPOCH_S[0] < times.min() * f < _EPOCH_S[1] / 2)
+    return next(since_1970, 1.0)
 
 
 def _parse_all(tables: Iterator[Table], at: dict[str, int], to_seconds: float, rows: _Rows) -> None:
@@ -299,7 +320,7 @@ def _guessed(table: Table) -> list[Meaning]:
     data = [n for n, values in enumerate(table.columns) if values.dtype != object]
     if len(data) < len(table.columns) - 1:
         raise unrecognised("it mixes text with numbers, and has no header or `layout`")
-    if len(data) == 3 and (np.diff(table.columns[0]) == 1).all():
+    if len(data) == len(table.columns) == 3 and (np.diff(table.columns[0]) == 1).all():
         data = data[1:]  # row numbers
     if len(data) != 2 or any(values.dtype == object for values in table.columns):
         raise ambiguous(f"it has {len(table.columns)} columns and no header", *_EXAMPLES)
