@@ -103,7 +103,7 @@ def _mat(data: io.BytesIO, entry: Entry) -> NDArray[Any]:
     from scipy.io.matlab import loadmat, matfile_version, whosmat
 
     try:
-        if matfile_version(data)[0] == 1:
+        if matfile_version(data)[0] == 1:  # type: ignore[arg-type]
             _check_elements(data.getvalue())
         listed = whosmat(data)
     except NotImplementedError:
@@ -120,7 +120,7 @@ def _mat(data: io.BytesIO, entry: Entry) -> NDArray[Any]:
         check_size(sum(math.prod(shape) * 8 for name, shape, _ in listed if name in vectors))
         loaded = loadmat(data, variable_names=vectors)
         named = {name: loaded[name].ravel() for name in vectors if loaded[name].size > 1}
-        return np.rec.fromarrays(list(named.values()), names=list(named))  # type: ignore[no-any-return]
+        return np.rec.fromarrays(list(named.values()), names=list(named))
     if not shapes:
         raise unrecognised("none of its variables is a matrix of numbers")
     wanted = parse_layout(entry.layout).variable

@@ -29,7 +29,8 @@ def with_checked_times(pulses: Pulses, duration_s: float) -> Pulses:
     least_s = math.inf if is_vouched else max(2.0 if vouched_s else WINDOW_S, _GAP_SHARE * span_s)
 
     def blocks() -> Iterator[Block]:
-        samples, tail = [], np.empty(0)
+        samples: list[NDArray[np.float64]] = []
+        tail = np.empty(0)
         for block in pulses.blocks():
             if len(seconds := block.records["seconds"]):
                 if span_s > least_s and (not samples or abs(seconds[-1] - tail[0]) > least_s):

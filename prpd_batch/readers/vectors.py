@@ -22,8 +22,9 @@ from prpd_batch.readers.tabular.table import Table, check_size
 VERSION = 1
 _ROLE = re.compile(
     r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))"
-    r"(?:(?P<magnitude>amplitudes?|ampl?s?|magnitudes?|mags?|charges?|q)"
-    r"|(?P<phase>phases?|phi|ph|angles?)|(?P<time>times?|timestamps?|ti|t))"
+    # Q1 and T1 are a breaker and a transformer.
+    r"(?:(?P<magnitude>amplitudes?|ampl?s?|magnitudes?|mags?|charges?|q(?![-_ ]?\d))"
+    r"|(?P<phase>phases?|phi|ph|angles?)|(?P<time>times?|timestamps?|ti|t(?![-_ ]?\d)))"
     r"(?P<unit>[-_ ][(\[]?(?:[pn]c|[muµ]?v|db(?:m|[muµ]v)?|deg|rad|[munµ]?s)[)\]]?)?(?![a-z])",
     re.IGNORECASE,
 )

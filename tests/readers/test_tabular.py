@@ -115,9 +115,9 @@ def test_times_of_day_become_seconds(day):
     assert pulses.end_s - pulses.start_s == 2.5
 
 
-@pytest.mark.parametrize(("heading", "end_s"), [("t [µs]", 2e-6), ("time (cycles)", np.nan)])
+@pytest.mark.parametrize(("heading", "end_s"), [("t [µs]", 2.0), ("time (cycles)", np.nan)])
 def test_a_time_in_another_unit_is_not_taken_for_seconds(heading, end_s):
-    pulses = read(f"{heading},phase,q\n1,20,5\n2,30,6\n".encode("cp1252"))
+    pulses = read(f"{heading},phase,q\n1,20,5\n2000000,30,6\n".encode("cp1252"))
     assert pulses.end_s == pytest.approx(end_s, nan_ok=True)
 
 

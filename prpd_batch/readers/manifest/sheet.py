@@ -85,7 +85,7 @@ def _from_text(name: str, data: bytes) -> Sheet | None:
         return None
     lines = islice(io.StringIO(text, newline=None), index, None)
     # Strict, or a stray quotation mark would swallow every row after it.
-    rows = []
+    rows: list[list[str]] = []
     try:
         rows.extend(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error as error:

@@ -51,7 +51,7 @@ class Stamps:
                     return seconds * (1 / SECONDS[meaning_of(name).unit or "s"])
         return cells.to_numpy(object)
 
-    def _iso(self, cells: "pandas.Series[str]") -> NDArray[np.float64]:
+    def _iso(self, cells: "pandas.Series[str]") -> NDArray[Any]:
         if not re.match(r"\d{4}-\d\d-\d\d[^,]*$", str(cells.dropna().iloc[0])):
             return np.empty(0)
         stamps = pandas.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
@@ -61,7 +61,7 @@ class Stamps:
             self._origin = stamps.min()
         return (stamps - self._origin).dt.total_seconds().to_numpy(np.float64)
 
-    def _clock(self, cells: "pandas.Series[str]") -> NDArray[np.float64]:
+    def _clock(self, cells: "pandas.Series[str]") -> NDArray[Any]:
         """Times of day, after a date in any spelling or none. Each midnight adds a day."""
         parts = cells.str.slice(0, 60).str.strip().str.extract(_CLOCK)
         seconds = parts["S"].str.replace("[,:]", ".", regex=True).astype(float)
@@ -78,7 +78,7 @@ class Stamps:
             self._latest_s = times[known][-1]
         return times
 
-    def _durations(self, cells: "pandas.Series[str]") -> NDArray[np.float64]:
+    def _durations(self, cells: "pandas.Series[str]") -> NDArray[Any]:
         """Such as 20 ms."""
         cells = cells.where(cells.str.contains("[a-zµ]", na=False))
         times = pandas.to_timedelta(cells, errors="coerce")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -102,7 +102,7 @@ def _without_axes(table: Table) -> _Grid:
     )
 
 
-def _labels(texts: list[object]) -> tuple[NDArray[np.float64], str]:
+def _labels(texts: Sequence[object]) -> tuple[NDArray[np.float64], str]:
     """`5 pC` and `10 pC` as numbers and their unit. NaN for other text."""
     found = [_LABEL.fullmatch(str(text).strip()) for text in texts]
     values = np.array([float(one[1].replace(",", ".")) if one else np.nan for one in found])
@@ -167,8 +167,8 @@ def _magnitude_axis(
         raise RejectedError("unit_mismatch", message)
     if labels is not None and labels.min() < 0 < labels.max() and not layout.bipolar:
         raise ambiguous("its magnitudes are labelled with both signs", "bipolar")
-    if layout.range or (edges and has_unit and not entry.charge_scales):
-        return unit if has_unit else ARBITRARY, *(edges or (0, 1))
+    if edges and (layout.range or (has_unit and not entry.charge_scales)):
+        return unit if has_unit else ARBITRARY, edges[0], edges[1]
     if len(entry.charge_scales) > 1:
         raise RejectedError(
             "bad_scale",

@@ -42,6 +42,7 @@ _IN_MEMORY_BYTES = 2**24
 _EPOCH_S = 1e9, 4e9  # times in this range count from 1970
 _EXCEL_DAYS, _DAY_S = (36_526, 55_000), 86_400
 _FROM_ZERO_S = 60
+_MAINS_HZ = 50
 
 type Values = NDArray[np.float64]
 
@@ -105,7 +106,7 @@ def read(first: Table, rest: Iterator[Table], layout: Layout, entry: Entry) -> P
     to_seconds = _seconds_per_unit(first, at["time"], units["time"]) if "time" in at else 1.0
     _parse_all(chain([first], rest), at, to_seconds, rows)
 
-    is_timed = rows.end_s > rows.start_s and not _is_within_a_cycle(rows, at, entry)
+    is_timed = rows.end_s > rows.start_s and not _is_within_a_cycle(rows, entry)
     if is_timed and not rows.is_in_order:
         rows.sort()
     if (
@@ -180,15 +181,10 @@ def _parsed(table: Table, at: dict[str, int], to_seconds: float) -> NDArray[np.v
     return rows
 
 
-def _is_within_a_cycle(rows: _Rows, at: dict[str, int], entry: Entry) -> bool:
+def _is_within_a_cycle(rows: _Rows, entry: Entry) -> bool:
     """Whether the times count from the start of each cycle, and so give no duration."""
-    if "phase" not in at:
-        return max(-rows.start_s, rows.end_s) * entry.frequency_hz <= 1.02
-    some = rows.read(0, 1000)
-    if len(some) < 3 or not (np.ptp(some["phase"]) and np.ptp(some["seconds"])):
-        return False
-    with np.errstate(all="ignore"):
-        return bool(rows.end_s <= 100 and np.corrcoef(some["seconds"], some["phase"])[0, 1] > 0.999)
+    frequency_hz = entry.frequency_hz if entry.frequency_hz > 0 else _MAINS_HZ
+    return max(-rows.start_s, rows.end_s) * frequency_hz <= 1.02
 
 
 def _meanings(table: Table, layout: Layout, entry: Entry) -> Sequence[Meaning]:
