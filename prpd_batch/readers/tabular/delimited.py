@@ -48,7 +48,7 @@ class Stamps:
         if meaning_of(name).role == "time" and cells.count():
             for parse in (self._iso, self._clock, self._durations):
                 if np.isfinite(seconds := parse(cells.astype("str"))).any():
-                    return seconds * (1 / SECONDS[meaning_of(name).unit or "s"])
+                    return np.asarray(seconds / SECONDS[meaning_of(name).unit or "s"])
         return cells.to_numpy(object)
 
     def _iso(self, cells: "pandas.Series[str]") -> NDArray[Any]:
