@@ -16,6 +16,7 @@ from .jobs.plot import plot_pattern as plot_pattern
 from .jobs.plot import plot_trend as plot_trend
 from .jobs.promote import promote as promote
 from .jobs.prune import prune as prune
+from .jobs.remove import remove as remove
 from .jobs.report import report as report
 from .jobs.run import run as run
 from .jobs.score import score as score

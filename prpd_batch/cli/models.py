@@ -28,8 +28,8 @@ def diagnose(
     unit: Annotated[str | None, Option(metavar="U", help="Of the magnitudes, such as pC.")] = None,
     layout: Annotated[str, Option(metavar="L", help="Of a table, as in a manifest.")] = "",
     phase_reference: Annotated[
-        str, Option(metavar="known|unknown", help="Whether the origin of phase is known.")
-    ] = "known",
+        str | None, Option(metavar="known|unknown", help="Whether the origin of phase is known.")
+    ] = None,
     setup: Annotated[
         str | None, Option(metavar="NAME", help="The store's set-up that recorded the files.")
     ] = None,

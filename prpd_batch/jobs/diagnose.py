@@ -95,7 +95,7 @@ def diagnose(
     model: Location | None = None,
     unit: str | None = None,
     layout: str = "",
-    phase_reference: str = "known",
+    phase_reference: str | None = None,
     setup: str | None = None,
     plot: Location | None = None,
     store: Location | None = None,
@@ -116,7 +116,10 @@ def diagnose(
             rejected.append(Rejection(path, error.reason, message))
             continue
         if (lead := columns["path"]) not in found:  # `*` names a recording by each of its files
-            about = columns | {"medium": "", "phase_reference": phase_reference}
+            about = columns | {
+                "medium": "",
+                "phase_reference": phase_reference or columns["phase_reference"],
+            }
             found[lead] = _diagnose(choice, path, about, [pattern for pattern, _ in patterns])
             shown[lead] = _busiest_window(patterns) if plot else []
     if plot and found:
@@ -125,12 +128,12 @@ def diagnose(
     return Diagnoses(card.id, card.simulated, list(found.values()), rejected, drawn)
 
 
-def _check_options(paths: list[str], phase_reference: str, plot: Location | None) -> None:
+def _check_options(paths: list[str], phase_reference: str | None, plot: Location | None) -> None:
     if not paths:
         raise UsageError("Name at least one file to diagnose.")
     if folders := [path for path in paths if Path(path).is_dir()]:
         raise UsageError(f"{folders[0]} is a folder. Name its files, or `prpd-batch ingest` it.")
-    if phase_reference not in ("known", "unknown"):
+    if phase_reference not in (None, "known", "unknown"):
         raise UsageError(f"The phase reference is known or unknown, not {phase_reference!r}.")
     if plot and Path(plot).suffix.lower() not in _PICTURES:
         raise UsageError(f"A plot's name ends in one of {', '.join(_PICTURES)}; {plot} does not.")
