@@ -132,6 +132,8 @@ def _mat(data: io.BytesIO, entry: Entry) -> NDArray[Any]:
     matrix = loadmat(data, variable_names=names, spmatrix=False)[names[0]]
     if hasattr(matrix, "toarray"):
         (matrix := matrix.tocsc()).check_format(full_check=True)
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():  # which that lets pass if it is empty
+            raise ValueError("a variable is damaged")
         matrix = matrix.toarray()
     return np.asarray(matrix)
 
