@@ -35,6 +35,8 @@ def damage_to(
         return ""
     if now["pulses"] < earlier["pulses"]:
         losses.append(f"it holds only {now['pulses']:,} of its {earlier['pulses']:,} pulses")
+    elif now["hash"] != earlier["hash"] and (now["sync_fault"] or now["message"]):
+        losses.append("the file that gave its phase is damaged")
     # A table that was saved again, and is shorter for it, has lost nothing.
     is_harmless = now["hash"] == earlier["hash"] and len(before) == 1
     return "" if is_harmless or not losses else f"{', and '.join(losses)}. {KEPT}"
@@ -63,7 +65,8 @@ def _is_part(
     now = outcome.columns
     if not now["pulses"]:
         return bool(earlier["pulses"])
-    if not same_start(earlier["head_key"], now["head_key"]):
+    # In a file that kept its size, zeros may begin after the first sector.
+    if not same_start(earlier["head_key"], now["head_key"], None if losses else 512):
         return False
     rows = RECORDINGS.read(snapshot, ["hash_key", "pattern_count"])
     rows = rows[(rows["hash_key"] == np.uint64(earlier["hash_key"])) & (rows["pattern_count"] > 0)]

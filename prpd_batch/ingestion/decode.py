@@ -120,9 +120,10 @@ def decode_file[T](
     return columns | {"path": f"{folder}/{file_set.path}", "format": file_set.reader}, patterns
 
 
-def same_start(one: int, other: int) -> bool:
+def same_start(one: int, other: int, up_to_bytes: int | None) -> bool:
     """Whether two files with these head keys begin alike, as far as both go."""
     parts = np.array([one, other], np.uint64).view(np.uint16).reshape(2, -1)
+    parts = parts[:, np.array(_HEAD_BYTES) <= (up_to_bytes or _HEAD_BYTES[-1])]
     return bool(((parts[0] == parts[1]) | (parts == 0).any(axis=0)).all())
 
 

@@ -46,6 +46,10 @@ def omicron(stem, seed):
     write(stem.with_suffix(".PD"), *pulses(seed), TM=TRIGGERS)
 
 
+def without_phases(stem, seed):
+    write(stem.with_suffix(".PD"), *pulses(seed)[:2], TM=TRIGGERS * 1.001**TRIGGERS)
+
+
 def pulse_list(stem, seed):
     write_list(stem.with_suffix(".csv"), *pulses(seed))
 
@@ -76,7 +80,8 @@ MISHAPS = {
     "cut in a number": (pulse_list, keep_lines(200, less=4)),
     "text matrix cut": (matrix, keep_lines(20)),
     "text matrix lost empty rows": (matrix, keep_lines(35)),
-    "array zeroed": (matrix, zero(".npy", 4096)),
+    "array zeroed": (matrix, zero(".npy", 2048)),
+    "clock zeroed": (without_phases, zero(".TM", 3072)),
 }
 
 
