@@ -81,7 +81,7 @@ def members(snapshot: Snapshot) -> pandas.DataFrame:
 def describe(snapshot: Snapshot, table: pandas.DataFrame, model_id: str) -> list[Family]:
     """The families in a table of `members`, by number, and last the recordings that fit none."""
     table = table.join(read_recordings(snapshot, ["asset", "labels"]))
-    table["suggested"] = suggestions(snapshot, model_id)
+    table = table.join(suggestions(snapshot, model_id).rename("suggested"))
     families = []
     for number, own in table.groupby("family"):
         row, *distant = shown_rows(own)

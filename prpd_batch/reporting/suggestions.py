@@ -40,7 +40,7 @@ def _by_family(assessment: Assessment, labels: "pandas.Series[str]") -> dict[int
     """Large families with no label, what fits none, and members that may be labelled wrongly."""
     snapshot = assessment.evidence.snapshot
     table = members(snapshot).join(labels, how="inner")
-    table["said"] = suggestions(snapshot, assessment.basis.model)
+    table = table.join(suggestions(snapshot, assessment.basis.model).rename("said"))
     bare = table["family"][table["labels"] == ""].value_counts()
     whys = {
         row: f"it stands for {bare[number]:,} unlabelled recordings (`--family {number}`)"

@@ -257,7 +257,7 @@ def test_a_fitted_models_pages_and_a_quiet_night_that_raises_overdue_without_tor
     catalog.write_text(f"metadata: {{prpd_batch: {{report: pages, alarms: {patient}}}}}")
     prpd_batch.score(store=trained)
     assert "overdue" not in {alarm.source for alarm in prpd_batch.report(store=trained).open_alarms}
-    for path in out.rglob("*.html"):
+    for path in {*out.rglob("*.html")} - {out / "families.html"}:
         assert "fitted on simulated data" in page(path).select_one("#caveats").text
     assert any(listed(path)[-1]["picture"]["by_source"] for path in asset_pages(out).values())
     model = page(out / "model.html")

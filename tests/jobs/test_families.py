@@ -88,6 +88,13 @@ def test_a_familys_label_closes_no_alarm_and_confirms_nothing(grouped):
     assert "but the model takes it for" in prpd_batch.status().summary()
 
 
+def test_nothing_is_worth_labelling_once_every_recording_has_its_own_label(grouped):
+    prpd_batch.score()
+    for path in recordings("prpd-store").path:
+        prpd_batch.label(path, "corona")
+    assert prpd_batch.status().worth_labelling == []
+
+
 def test_later_recordings_join_a_family_or_are_new(grouped, archive):
     before = exported().set_index("path").family
     write(archive, "floating", "floating_sf6", [20], seed=1)
