@@ -54,7 +54,6 @@ class Stepper:
             lr=torch.zeros((), device=device),  # a tensor, so that a captured graph sees it change
             weight_decay=recipe.weight_decay,
             fused=True,
-            capturable=self._captures,
         )
         self._forward: nn.Module = _Forward(network)
         if workers > 1:
@@ -91,6 +90,8 @@ class Stepper:
             group["lr"].fill_(self.recipe.learning_rate * self.network.rate_factor(progress))
         if self._captures and self._graph is None and self._plain_steps == _STEPS_BEFORE_CAPTURE:
             self._graph = torch.cuda.CUDAGraph()
+            for group in self.optimiser.param_groups:  # only now, or the plain steps would warn
+                group["capturable"] = True
             # Other threads of the process may use the GPU meanwhile.
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                 self._step()

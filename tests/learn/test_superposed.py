@@ -136,6 +136,18 @@ def test_an_overlay_is_labelled_with_the_sources_that_own_its_pulses(samples):
     assert set(batch.present.sum(dim=1).tolist()) == {0, 1, 2}
 
 
+def test_overlays_start_at_any_phase_only_if_asked():
+    def share_at_zero_crossings(chance):
+        torch.manual_seed(0)
+        variation = Variation(p_any_origin=chance)
+        owned = overlay(split_into_parts(examples(["spot"] * 3), 2), 256, 2, variation).owned
+        by_phase = owned[:, 1].sum(dim=(0, 1))
+        return by_phase[[0, 15, 16, 31]].sum() / by_phase.sum()
+
+    assert share_at_zero_crossings(0) < 0.05
+    assert share_at_zero_crossings(1) == pytest.approx(4 / 32, abs=0.04)
+
+
 def test_no_source_is_named_only_when_that_is_likelier_than_all_else():
     probability = torch.tensor([[0.4, 0.35, 0.25, 0.0], [0.6, 0.1, 0.1, 0.2]])
     sets = Sets(2, SuperposedDesign())
