@@ -53,7 +53,7 @@ def main() -> None:
     # Imports and listings make many objects and little garbage; looking for it costs a fifth more.
     gc.set_threshold(200_000)
     # Triton, which torch's optimisers import, reports whatever is frozen as leaked.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     try:
         app(prog_name="prpd-batch")
     except PrpdError as error:
