@@ -79,7 +79,7 @@ def take_inventory(
     listing = archive.list(skip)
     manifest_at = manifest_file(listing.files)
     files = {path: file for path, file in listing.files.items() if file is not manifest_at}
-    manifest = check_manifest(archive, manifest_at, known)
+    manifest = check_manifest(archive, manifest_at, known, files)
     rows = manifest.trusted.rows if manifest.trusted else []
     has_binary = any(binary.is_described(row.values.get("layout", "")) for row in rows)
     file_sets = find_file_sets(files, binary_too=has_binary)

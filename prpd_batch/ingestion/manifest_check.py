@@ -1,11 +1,14 @@
 """Telling a manifest that was lost, emptied or cut short from one that was edited."""
 
+import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import xxhash
 
 from prpd_batch.errors import UsageError
+from prpd_batch.locations import is_local
 from prpd_batch.readers.archive import Archive, printable
 from prpd_batch.readers.decoding import decode
 from prpd_batch.readers.manifest.names import read_names
@@ -31,7 +34,9 @@ class CheckedManifest:
     fault: str = ""  # why what the store knows must not be replaced tonight
 
 
-def check_manifest(archive: Archive, file: File | None, known: Snapshot | None) -> CheckedManifest:
+def check_manifest(
+    archive: Archive, file: File | None, known: Snapshot | None, paths: Collection[str]
+) -> CheckedManifest:
     root, failure = printable(archive.root), None
     outlines = known.attrs(RECORDINGS.path).get("manifests", {}) if known else {}
     state = "is missing"
@@ -53,7 +58,7 @@ def check_manifest(archive: Archive, file: File | None, known: Snapshot | None) 
                 return CheckedManifest(manifest, _outline(lines) if says_something else None)
             state = "has no rows"
 
-    if outlines[root] is None if root in outlines else not _was_described(known, root):
+    if outlines[root] is None if root in outlines else not _was_described(known, root, paths):
         if failure:
             raise UsageError(str(failure))
         return CheckedManifest()
@@ -105,14 +110,25 @@ def _is_cut(lines: list[str], earlier: Outline | None) -> bool:
     return bool(was.endswith(("\n", "\r")) and was.startswith(last) and was.rstrip() != last)
 
 
-def _was_described(known: Snapshot | None, root: str) -> bool:
-    """For a store that kept no outline: whether its rows hold what only a manifest can say."""
+def _was_described(known: Snapshot | None, root: str, paths: Collection[str]) -> bool:
+    """With no outline: whether its rows hold what only a manifest can say."""
     if known is None:
         return False
+    outlines = known.attrs(RECORDINGS.path).get("manifests", {})
     rows = RECORDINGS.read(known, ["archive"], rows_in_state(known, "stored", "copy"))
     names = ["path", "asset", "channel", "time_source", "timezone", "origin", "reading"]
     names += ["labels", "label_source", "group", "split"]
-    rows = RECORDINGS.read(known, names, rows.index[rows["archive"] == root])
+    rows = rows[~rows["archive"].isin([other for other in outlines if not outlines[other]])]
+    # The archive may be one of the store's, moved or mounted somewhere else.
+    gone = [
+        other
+        for other in rows["archive"].unique()
+        if is_local(other) and not os.path.lexists(other)
+    ]
+    rows = RECORDINGS.read(
+        known, ["archive", *names], rows.index[rows["archive"].isin([root, *gone])]
+    )
+    rows = rows[(rows["archive"] == root) | rows["path"].isin(list(paths))]
     named = read_names(rows["path"].tolist())
     return any(
         (row.asset, row.group, row.split, row.origin) != (name.asset, name.asset, "", "measured")

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -208,3 +210,14 @@ def test_refresh_reads_again_and_keeps_labels_scales_and_times(archive, store):
     assert ingest(archive, store=store, refresh=True).replaced == 1
     assert recordings(store)[kept.columns].equals(kept)
     assert open_store(store)["patterns"].charge_scale.item() == 5e-9
+
+
+def test_a_released_store_outlasts_a_manifest_lost_in_a_move(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "store/released/format-1.tar.xz") as bundle:
+        bundle.extractall(tmp_path, filter="data")
+    columns = ["asset", "labels", "group", "split", "origin"]
+    before = recordings("prpd-store").query("state == 'stored'")[columns]
+    (tmp_path / "archive/manifest.csv").unlink()
+    night = ingest("archive")
+    assert (night.manifest_lost, night.added, night.moved) == (True, 0, 0)
+    assert recordings("prpd-store").query("state == 'stored'")[columns].equals(before)
