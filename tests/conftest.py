@@ -25,6 +25,11 @@ os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 EXPECTED_SKIPS = ("needs a GPU", "the measured files are not here")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, so that the two processes end together."""
+    items.sort(key=lambda item: item.path.name != "test_ray.py")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """In CI a test that could not run has failed, unless CI is known to lack what it needs."""

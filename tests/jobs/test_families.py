@@ -90,7 +90,7 @@ def test_a_familys_label_closes_no_alarm_and_confirms_nothing(grouped):
 
 def test_nothing_is_worth_labelling_once_every_recording_has_its_own_label(grouped):
     prpd_batch.score()
-    for path in recordings("prpd-store").path:
+    for path in recordings("prpd-store").index:
         prpd_batch.label(path, "corona")
     assert prpd_batch.status().worth_labelling == []
 
