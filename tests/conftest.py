@@ -19,8 +19,8 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# As the command does: torch's threads would otherwise spin, and slow a busy machine tenfold.
-os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+# Two processes run the tests, and torch's threads would only wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 EXPECTED_SKIPS = ("needs a GPU", "the measured files are not here")
 
