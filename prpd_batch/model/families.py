@@ -50,7 +50,7 @@ def group(snapshot: Snapshot, count: int) -> tuple[Space, pandas.DataFrame]:
     embeddings = np.concatenate([batch for _, batch in _embedded(snapshot, sample)])
     space = Space.of(embeddings, count)
     others = _placed(snapshot, space, about.index.difference(pandas.Index(sample)).to_numpy())
-    return space, pandas.concat([_table(space, sample, embeddings), others]).sort_index()
+    return space, pandas.concat([_table(sample, *space.place(embeddings)), others]).sort_index()
 
 
 def embedding_name() -> str:
@@ -128,17 +128,18 @@ def _embedded(
 
 
 def _placed(snapshot: Snapshot, space: Space, rows: NDArray[np.int64]) -> pandas.DataFrame:
-    parts = [_table(space, rows[:0], space.sample[:0])]
+    # Filled in place: a small result kept from each batch would pin the memory around it.
+    family, distance, done = np.empty(len(rows), np.int16), np.empty(len(rows), np.float32), 0
     with progress("Placing recordings", len(rows)) as advance:
         for batch, embeddings in _embedded(snapshot, rows):
-            parts.append(_table(space, batch, embeddings))
+            part = slice(done, done := done + len(batch))
+            family[part], distance[part] = space.place(embeddings)
             advance(len(batch))
-    return pandas.concat(parts)
+    return _table(rows, family, distance)
 
 
 def _table(
-    space: Space, rows: NDArray[np.int64], embeddings: NDArray[np.float32]
+    rows: NDArray[np.int64], family: NDArray[np.int16], distance: NDArray[np.float32]
 ) -> pandas.DataFrame:
-    family, distance = space.place(embeddings)
     number = np.where(family < 0, NEW, family + 1).astype(np.int16)
     return pandas.DataFrame({"family": number, "distance": distance}, rows)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.errors import Rejection
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
+from prpd_batch.store.table import CHUNK_ROWS, TEXT, TIME, Column, TableSchema
 from prpd_batch.store.timing import TIMING
 
 STATES = ("stored", "copy", "rejected", "unrecognised", "superseded")
@@ -138,6 +138,12 @@ def read_formats(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
 
 def read_setups(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
     """Each recording's measuring chain: the manifest's name, else its archive, format and unit."""
+    # In parts, since putting the names together takes several times their size.
+    parts = np.array_split(np.asarray(rows, np.int64), np.size(rows) // (2 * CHUNK_ROWS) + 1)
+    return pandas.concat([_setups(snapshot, part) for part in parts])
+
+
+def _setups(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
     table = RECORDINGS.read(snapshot, ["setup", "archive", "unit", "origin"], rows)
     formats = read_formats(snapshot, rows).to_numpy(str)
     default = table["archive"] + " (" + formats + ", " + table["unit"].astype("str") + ")"

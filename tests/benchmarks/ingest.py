@@ -54,7 +54,7 @@ def small(scratch):
         settle()
     show(
         "4,000 files of about 18,000 pulses",
-        race(archive, scratch / "store", ["fast", "batched"]),
+        race(archive, scratch / "store", ["batched"]),
         "s",
     )
     size, files = disk_use(scratch / "store")
