@@ -19,11 +19,11 @@ from prpd_batch.ingestion.decode import (
 from prpd_batch.ingestion.inventory import Inventory, Item
 from prpd_batch.ingestion.ledger import Ledger
 from prpd_batch.ingestion.plan import due
-from prpd_batch.progress import progress
 from prpd_batch.store.images import SHARD_ROWS
 from prpd_batch.store.patterns import IMAGES, PATTERNS, require_same_preprocessing
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.terminal import progress
 
 _BATCH_ITEMS, _BATCH_BYTES, _BATCHES_PER_WORKER = 32, 2**27, 16
 _ROUND_BYTES_PER_WORKER = 2**27

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import Location
-from prpd_batch.progress import progress
 from prpd_batch.simulator.campaign import plan_campaign
 from prpd_batch.simulator.exports import write_export, write_manifest
 from prpd_batch.simulator.hard_cases import plan_hard_cases
+from prpd_batch.terminal import progress
 
 MAX_SIZE = 100
 

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from prpd_batch.learn.examples import Examples
-from prpd_batch.pd.inputs import Inputs
-from prpd_batch.pd.prediction import Prediction
+from prpd_batch.pd.inputs import Inputs, Prediction
 
 type Batch = tuple[Tensor, ...]
 type Pool = dict[str, Tensor]

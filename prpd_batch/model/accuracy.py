@@ -11,8 +11,8 @@ from prpd_batch.model.setups import own_labels
 from prpd_batch.pd import metrics
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy, Coverage, ScaleScores, Subset
 from prpd_batch.pd.labels import NO_PD, sources_in
-from prpd_batch.pd.verdict import HEALTHY_STATUSES, STATUSES
-from prpd_batch.store.diagnoses import read_diagnoses, read_pattern_diagnoses
+from prpd_batch.pd.verdict import STATUSES
+from prpd_batch.store.diagnoses import answers, read_diagnoses, read_pattern_diagnoses
 from prpd_batch.store.models import read_split, rows_in_split
 from prpd_batch.store.patterns import PATTERNS, pattern_rows
 from prpd_batch.store.recordings import RECORDINGS, read_recordings
@@ -60,9 +60,8 @@ def judged(
     rows = held_out(snapshot, model_id)
     if among is not None:
         rows = rows.drop(columns="subset").join(among.rename("subset"), how="inner")
-    said = read_diagnoses(snapshot, model_id, rows.index).rename(columns={"labels": "named"})
-    said["named"] = said["named"].mask(said["status"].isin(HEALTHY_STATUSES), NO_PD)
-    return rows.join(said, how="inner")
+    said = read_diagnoses(snapshot, model_id, rows.index)
+    return rows.join(said.assign(named=answers(said)).drop(columns="labels"), how="inner")
 
 
 def measure_accuracy(

@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 from prpd_batch.errors import UsageError
 from prpd_batch.model.starter import STARTER_FILE, embed_recordings
 from prpd_batch.pd.clustering import Space
-from prpd_batch.pd.labels import NO_PD
-from prpd_batch.pd.verdict import HEALTHY_STATUSES
-from prpd_batch.progress import progress
-from prpd_batch.store.diagnoses import read_diagnoses
+from prpd_batch.store.diagnoses import answers, read_diagnoses
 from prpd_batch.store.families import MEMBERS, NEW, family_count, read_members, read_space
 from prpd_batch.store.recordings import RECORDINGS, read_recordings
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.terminal import progress
 
 MAX_FAMILIES = 1000
 # Ward's clustering takes memory by the square, so it sees this many and the rest are placed.
@@ -113,9 +111,8 @@ def suggestions(snapshot: Snapshot, model_id: str) -> "pandas.Series[str]":
     """By row, what the model takes each recording for, where it takes it for anything."""
     if not model_id:
         return pandas.Series(dtype="str")
-    said = read_diagnoses(snapshot, model_id)
-    answers = said["labels"].mask(said["status"].isin(HEALTHY_STATUSES), NO_PD)
-    return answers[answers != ""]
+    said = answers(read_diagnoses(snapshot, model_id))
+    return said[said != ""]
 
 
 def _embedded(

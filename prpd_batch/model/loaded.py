@@ -13,9 +13,8 @@ from prpd_batch.learn.kinds import build_model
 from prpd_batch.learn.origin import centred
 from prpd_batch.model.card import Card, load_card
 from prpd_batch.model.setups import without_type
-from prpd_batch.pd.inputs import Inputs
+from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.labels import sources_in
-from prpd_batch.pd.prediction import Prediction
 from prpd_batch.pd.shares import (
     SourceQuantities,
     source_quantities,

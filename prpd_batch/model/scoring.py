@@ -19,14 +19,14 @@ from prpd_batch.model.card import Card, load_card
 from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, Media, load_model, ruled_out
 from prpd_batch.model.setups import SetupCheck, own_labels, survey_setups
 from prpd_batch.pd import verdict
-from prpd_batch.pd.prediction import Prediction
-from prpd_batch.progress import progress
+from prpd_batch.pd.inputs import Prediction
 from prpd_batch.store.diagnoses import read_conditions, write_diagnoses
 from prpd_batch.store.models import STARTER, current_model, set_current_model
 from prpd_batch.store.patterns import pattern_rows, read_inputs, require_same_preprocessing
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.terminal import progress
 
 log = logging.getLogger(__name__)
 

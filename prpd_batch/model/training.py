@@ -18,11 +18,11 @@ from prpd_batch.learn.plan import Checkpoint, Event, Fitted, Plan
 from prpd_batch.model.card import Card
 from prpd_batch.model.training_set import TrainingSet
 from prpd_batch.pd.inputs import PREPROCESSING
-from prpd_batch.progress import progress
 from prpd_batch.store import checkpoints
 from prpd_batch.store.models import current_model, model_ids, save_model, set_current_model
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.terminal import progress
 
 log = logging.getLogger(__name__)
 

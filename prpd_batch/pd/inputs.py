@@ -1,4 +1,4 @@
-"""The shapes of a pattern, and the small images that models read in its place."""
+"""The shapes of a pattern, the small images that models read in its place, and their answer."""
 
 from dataclasses import dataclass, fields
 
@@ -34,3 +34,12 @@ class Inputs:
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "Inputs":
         return Inputs(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a model says of n patterns. Its classes are K sources, sorted, then `none`."""
+
+    probability: NDArray[np.float32]  # (n, K + 1)
+    named: NDArray[np.bool_]  # (n, K + 1): the set that the model decodes
+    unfamiliar: NDArray[np.bool_]  # (n,): unlike anything that the model was fitted on

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prpd_batch.pd.activity import FAINT, Evidence, ImageContext, weigh_images
-from prpd_batch.pd.inputs import Inputs
+from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.labels import join_labels
-from prpd_batch.pd.prediction import Prediction
 
 STATUSES = ("pd", "no_pd", "unknown", "interference", "phase_unreliable", "no_signal")
 HEALTHY_STATUSES = ("no_pd", "interference")

@@ -6,7 +6,8 @@ import numpy as np
 import pandas
 from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.pd.verdict import STATUSES
+from prpd_batch.pd.labels import NO_PD
+from prpd_batch.pd.verdict import HEALTHY_STATUSES, STATUSES
 from prpd_batch.store.models import read_card
 from prpd_batch.store.recordings import rows_in_state
 from prpd_batch.store.snapshot import Snapshot
@@ -74,6 +75,11 @@ def read_diagnoses(
     names = [f"p_{name}" for name in classes]
     frame[names] = table.array(snapshot, "probability", rows) if len(rows) else np.nan
     return frame
+
+
+def answers(diagnoses: pandas.DataFrame) -> "pandas.Series[str]":
+    """Each diagnosis as a label: the sources named, or `none` if the status is healthy."""
+    return diagnoses["labels"].mask(diagnoses["status"].isin(HEALTHY_STATUSES), NO_PD)
 
 
 def read_pattern_diagnoses(

@@ -40,10 +40,6 @@ def replace_families(
     snapshot: Snapshot, space: dict[str, NDArray[Any]], embedding: str, members: pandas.DataFrame
 ) -> None:
     snapshot.put("families", {}, {})
-    variables = {
-        name: (tuple(f"{name}_{axis}" for axis in range(values.ndim)), values)
-        for name, values in space.items()
-    }
     count = int(np.max(members["family"]))
-    snapshot.put(_SPACE, variables, {"families": count, "embedding": embedding})
+    snapshot.put(_SPACE, space, {"families": count, "embedding": embedding})
     MEMBERS.write(snapshot, members.index, members)

@@ -35,11 +35,7 @@ def save_model(
     """`model_id` is `<kind>-<digest>`. The card gains `id` and `created`."""
     created = datetime.now(UTC).isoformat()
     snapshot.put(f"models/{model_id}", {}, {**card, "id": model_id, "created": created})
-    variables = {
-        name: (tuple(f"{name}_{axis}" for axis in range(values.ndim)), values)
-        for name, values in weights.items()
-    }
-    snapshot.put(f"models/{model_id}/weights", variables, {})
+    snapshot.put(f"models/{model_id}/weights", weights, {})
     _split_table(model_id).append(snapshot, split[["hash", "group", "role"]])
 
 

@@ -63,13 +63,17 @@ class Snapshot:
         group = self.group(path)
         return [] if group is None else sorted(group.group_keys())
 
-    def put(self, path: str, variables: Mapping[str, Variable], attrs: Mapping[str, Any]) -> None:
-        """Replace a group with whole arrays, each given as (dimension names, values)."""
+    def put(
+        self, path: str, arrays: Mapping[str, Variable | NDArray[Any]], attrs: Mapping[str, Any]
+    ) -> None:
+        """Replace a group with whole arrays, given with or without the names of their dimensions."""
         self._arrays.clear()
         group = zarr.create_group(
             self.session.store, path=path, overwrite=True, attributes=dict(attrs)
         )
-        for name, (dims, values) in variables.items():
+        for name, given in arrays.items():
+            dims, values = given if isinstance(given, tuple) else ((), given)
+            dims = dims or tuple(f"{name}_{axis}" for axis in range(values.ndim))
             is_text = values.dtype.kind in "OU"
             data = values.astype(np.dtypes.StringDType()) if is_text else values
             group.create_array(name, data=data, dimension_names=dims)

@@ -12,8 +12,8 @@ import pandas
 
 import prpd_batch
 from prpd_batch.model.loaded import load_model
+from prpd_batch.pd.inputs import Prediction
 from prpd_batch.pd.labels import NO_PD
-from prpd_batch.pd.prediction import Prediction
 from prpd_batch.pd.verdict import HEALTHY_STATUSES, RECORDING_COLUMNS, combine
 from prpd_batch.store.models import resolve_model
 from prpd_batch.store.patterns import pattern_rows, read_inputs

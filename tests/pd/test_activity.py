@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from prpd_batch.pd.activity import unexplained_pulses
-from prpd_batch.pd.inputs import Inputs
+from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.patterns import bin_recording
-from prpd_batch.pd.prediction import Prediction
 from prpd_batch.pd.verdict import RECORDING_COLUMNS, combine
 from tests.pd.test_patterns import PC, stream
 

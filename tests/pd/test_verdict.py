@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from prpd_batch.pd.inputs import Inputs
-from prpd_batch.pd.prediction import Prediction
+from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.verdict import RECORDING_COLUMNS, combine
 
 CLASSES = ("corona", "void", "none")

@@ -14,8 +14,7 @@ from prpd_batch.learn.origin import centred
 from prpd_batch.learn.paper import patches, sparse
 from prpd_batch.learn.paper.layers import ConvolutionalStage, Heads
 from prpd_batch.learn.protocol import Assessment, Batch, Model, Network, Pool, Predictor, Recipe
-from prpd_batch.pd.inputs import BINARY_SIZE, Inputs
-from prpd_batch.pd.prediction import Prediction
+from prpd_batch.pd.inputs import BINARY_SIZE, Inputs, Prediction
 
 _BATCH = 64
 _SCORING_BATCH = {"cpu": 128, "cuda": 2048}

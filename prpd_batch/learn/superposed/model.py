@@ -17,8 +17,7 @@ from prpd_batch.learn.superposed.layers import Layers, Wrapped
 from prpd_batch.learn.superposed.network import OverlayNetwork
 from prpd_batch.learn.superposed.novelty import Memory, class_embeddings, pool_features
 from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays, thin
-from prpd_batch.pd.inputs import Inputs
-from prpd_batch.pd.prediction import Prediction
+from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.verdict import window_starts
 
 _SCORING_BATCH = {"cpu": 64, "cuda": 1024}

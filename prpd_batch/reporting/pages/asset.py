@@ -10,7 +10,6 @@ from prpd_batch.alarms.history import History, moment
 from prpd_batch.alarms.records import Alarm, Channel, Track
 from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.wording import caveats
-from prpd_batch.progress import progress
 from prpd_batch.reporting.pages.alarms import STANDINGS, AlarmView, standing
 from prpd_batch.reporting.pages.charts import Strip, strip, trend_chart
 from prpd_batch.reporting.pages.folder import Folder, asset_page, digest
@@ -19,6 +18,7 @@ from prpd_batch.reporting.pages.recordings import view_recordings
 from prpd_batch.reporting.pages.render import write_page
 from prpd_batch.store.feedback import FeedbackEntry, own_entries, read_feedback
 from prpd_batch.store.models import current_model
+from prpd_batch.terminal import progress
 
 _ASSETS_AT_ONCE, _CHANNELS, _NOTES_SHOWN = 500, 12, 20
 
