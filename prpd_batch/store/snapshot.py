@@ -66,7 +66,7 @@ class Snapshot:
     def put(
         self, path: str, arrays: Mapping[str, Variable | NDArray[Any]], attrs: Mapping[str, Any]
     ) -> None:
-        """Replace a group with whole arrays, given with or without the names of their dimensions."""
+        """Replace a group with whole arrays, given with or without their dimensions."""
         self._arrays.clear()
         group = zarr.create_group(
             self.session.store, path=path, overwrite=True, attributes=dict(attrs)

@@ -10,6 +10,7 @@ import pandas
 from numpy.typing import ArrayLike, NDArray
 from zarr.codecs import BloscCodec
 
+from prpd_batch.store.checksums import CHECKSUM
 from prpd_batch.store.snapshot import Snapshot
 
 TEXT, TIME = "T", "datetime64[ns]"
@@ -139,7 +140,7 @@ class TableSchema:
                     chunks=(CHUNK_ROWS, *column.width),
                     dtype=dtype,
                     fill_value=np.nan if dtype.kind == "f" else None,
-                    compressors=BloscCodec(cname="zstd", clevel=1),
+                    compressors=[BloscCodec(cname="zstd", clevel=1), CHECKSUM],
                     dimension_names=[self.dimension, *(column.across or ())[:1]],
                     attributes=column.attrs(),
                 )
