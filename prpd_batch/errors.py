@@ -25,6 +25,13 @@ class StoreBusyError(PrpdError):
     exit_code = 75
 
 
+class DamagedError(PrpdError):
+    """Part of the store is not as it was written. The argument names the part."""
+
+    def __str__(self) -> str:
+        return f"The store is damaged, in {self.args[0]}. Run `prpd-batch verify --repair`."
+
+
 class RejectedError(PrpdError):
     """One recording cannot be read. `reason` is a short fixed name, such as `count_mismatch`."""
 

@@ -6,23 +6,24 @@ than decoding a small recording does.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numcodecs import Blosc, blosc
 from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
 
-from prpd_batch.errors import PrpdError
+from prpd_batch.errors import DamagedError
+from prpd_batch.store.checksums import CHECKSUM, CHECKSUM_BYTES, Bytes, checked, with_checksum
 from prpd_batch.store.snapshot import Snapshot
 
 SHARD_ROWS = 128
 _BLOCK_BYTES = 200_000  # stays in the cache: twice as fast as Blosc's own choice
 _ABSENT = 2**64 - 1
+_DAMAGED = b"damaged"  # neither ends in its checksum nor decodes
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,14 @@ class Images:
     shape: tuple[int, int]
     dtype: str
     description: str
+
+    @classmethod
+    def at(cls, snapshot: Snapshot, path: str) -> Self | None:
+        """The stack at `path`, if that array is one."""
+        array = snapshot.array(path) if path.startswith("patterns/") else None
+        if array is None or not array.shards:
+            return None
+        return cls(path, ("", "", ""), (array.shape[1], array.shape[2]), str(array.dtype), "")
 
     @cached_property
     def _codec(self) -> Any:
@@ -46,8 +55,8 @@ class Images:
             dtype=self.dtype,
             serializer=ShardingCodec(
                 chunk_shape=(1, *self.shape),
-                codecs=[BytesCodec(), inner],
-                index_codecs=[BytesCodec()],
+                codecs=[BytesCodec(), inner, CHECKSUM],
+                index_codecs=[BytesCodec(), CHECKSUM],
             ),
             compressors=None,
             dimension_names=self.dims,
@@ -60,45 +69,75 @@ class Images:
     def compress(self, image: NDArray[Any]) -> bytes:
         return bytes(self._codec.encode(image))
 
-    def expand(self, chunk: bytes | memoryview, into: NDArray[Any] | None = None) -> NDArray[Any]:
+    def expand(self, chunk: Bytes, into: NDArray[Any] | None = None) -> NDArray[Any]:
         image = np.empty(self.shape, self.dtype) if into is None else into
         try:
             blosc.decompress(chunk, image)
-        except RuntimeError as error:
-            raise self._damaged() from error
+        except (RuntimeError, ValueError) as error:
+            raise DamagedError(self.path) from error
         return image
 
-    def write(self, snapshot: Snapshot, first_row: int, images: Sequence[bytes]) -> None:
-        """Append compressed images within one shard, which no one else may be writing."""
+    def write(self, snapshot: Snapshot, first_row: int, images: Sequence[Bytes]) -> None:
+        """Append compressed images within one shard, which no one else may be writing.
+
+        An empty one takes no space, and reads as zeros.
+        """
         shard, kept = divmod(first_row, SHARD_ROWS)
-        chunks = [*(self._chunks(snapshot, shard)[:kept] if kept else ()), *images]
-        sizes = np.array([len(chunk) for chunk in chunks])
-        index = np.full((SHARD_ROWS, 2), _ABSENT, "<u8")
-        index[: len(chunks)] = np.column_stack([sizes.cumsum() - sizes, sizes])
-        buffer = default_buffer_prototype().buffer.from_bytes(b"".join([*chunks, index.data]))
-        sync(snapshot.session.store.set(self._key(shard), buffer))
+        earlier = self._pieces(snapshot, shard)[:kept] if kept else []
+        self._assemble(snapshot, shard, [*earlier, *(i and with_checksum(i) for i in images)])
+
+    def write_shard(self, snapshot: Snapshot, shard: int, images: Sequence[Bytes | None]) -> None:
+        """None stands for a damaged image, which goes on reading as damaged."""
+        pieces = [_DAMAGED if i is None else i and with_checksum(i) for i in images]
+        self._assemble(snapshot, shard, pieces)
 
     def read(self, snapshot: Snapshot, rows: NDArray[np.int64]) -> NDArray[Any]:
         """(len(rows), *shape). Fastest when rows ascend."""
-        images = np.empty((len(rows), *self.shape), self.dtype)
-        held, chunks = -1, []
+        images = np.zeros((len(rows), *self.shape), self.dtype)
+        held, pieces = -1, []
         for image, row in zip(images, rows.tolist(), strict=True):
             shard, position = divmod(row, SHARD_ROWS)
             if shard != held:
-                held, chunks = shard, self._chunks(snapshot, shard)
-            self.expand(chunks[position], image)
+                held, pieces = shard, self._pieces(snapshot, shard)
+            if pieces[position]:
+                self.expand(self._checked(snapshot, pieces[position]), image)
         return images
+
+    def salvage(self, snapshot: Snapshot, shard: int) -> list[Bytes | None]:
+        """A shard's compressed images, with None for each that is damaged."""
+        images: list[Bytes | None] = [None] * SHARD_ROWS
+        with suppress(DamagedError):
+            for position, piece in enumerate(self._pieces(snapshot, shard)):
+                with suppress(DamagedError):
+                    if piece and snapshot.format_version == 1:
+                        self.expand(piece)
+                    images[position] = piece and self._checked(snapshot, piece)
+        return images
+
+    def _assemble(self, snapshot: Snapshot, shard: int, pieces: Sequence[Bytes]) -> None:
+        sizes = np.array([len(piece) for piece in pieces], np.uint64)
+        index = np.full((SHARD_ROWS, 2), _ABSENT, "<u8")
+        index[np.flatnonzero(sizes)] = np.column_stack([sizes.cumsum() - sizes, sizes])[sizes > 0]
+        snapshot.write_bytes(self._key(shard), b"".join([*pieces, with_checksum(index.tobytes())]))
 
     def _key(self, shard: int) -> str:
         return f"{self.path}/c/{shard}/0/0"
 
-    def _chunks(self, snapshot: Snapshot, shard: int) -> list[memoryview]:
-        found = sync(snapshot.session.store.get(self._key(shard), default_buffer_prototype()))
+    def _pieces(self, snapshot: Snapshot, shard: int) -> list[Bytes]:
+        """SHARD_ROWS of them, unchecked. That of an image which was never written is empty."""
+        found = snapshot.read_bytes(self._key(shard))
         if found is None:
-            raise self._damaged()
-        data = found.as_numpy_array().data
-        index = np.frombuffer(data[-16 * SHARD_ROWS :], "<u8").reshape(-1, 2).tolist()
-        return [data[start : start + size] for start, size in index if start != _ABSENT]
+            return [b""] * SHARD_ROWS
+        data, size = memoryview(found), 16 * SHARD_ROWS
+        index = self._checked(
+            snapshot, data[-size - CHECKSUM_BYTES * (snapshot.format_version > 1) :]
+        )
+        if len(index) != size:
+            raise DamagedError(self.path)
+        return [
+            b"" if start == _ABSENT else data[start : start + length] or _DAMAGED
+            for start, length in np.frombuffer(index, "<u8").reshape(-1, 2).tolist()
+        ]
 
-    def _damaged(self) -> PrpdError:
-        return PrpdError(f"Part of {self.path} is damaged. Restore the store from a backup.")
+    def _checked(self, snapshot: Snapshot, piece: Bytes) -> Bytes:
+        return piece if snapshot.format_version == 1 else checked(piece, self.path)

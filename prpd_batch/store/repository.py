@@ -18,11 +18,11 @@ import icechunk
 from prpd_batch.errors import PrpdError, StoreBusyError, UsageError
 from prpd_batch.locations import absolute, forbid_metadata_requests, is_local
 from prpd_batch.pd.inputs import PREPROCESSING
+from prpd_batch.store.migration import FORMAT_VERSION, migrate
 from prpd_batch.store.patterns import IMAGES, PATTERNS
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
-FORMAT_VERSION = 1
 BRANCH = "main"
 PRUNE_MESSAGE = "Prune"
 LOCK_NAME = "commit.lock"
@@ -71,6 +71,8 @@ class Store:
         If another writer changed the same things meanwhile, `change` is called again on top of
         that writer's work.
         """
+        if change is not migrate and self.read().format_version == 1:
+            self.write("Upgrade the store's format", migrate)
         with self.explained():
             for _ in range(_ATTEMPTS):
                 session = self.repository.writable_session(BRANCH)

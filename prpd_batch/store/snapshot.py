@@ -1,15 +1,35 @@
 """One consistent view of the store, to read or to change."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import icechunk
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.codecs import ZstdCodec
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
 from zarr.storage import StorePath
 
+from prpd_batch.errors import DamagedError
+from prpd_batch.store.checksums import CHECKSUM, Bytes, checked, reading, with_checksum
+
 type Variable = tuple[tuple[str, ...], NDArray[Any]]
+
+
+class Chunk(NamedTuple):
+    """One stored piece of an array: of images, a whole shard."""
+
+    array: str
+    position: tuple[int, ...]
+    file: str  # under the store's root; empty if the chunk lies inside its manifest
+    size: int
+
+    @property
+    def key(self) -> str:
+        return "/".join([self.array, "c", *map(str, self.position)])
 
 
 class Snapshot:
@@ -22,6 +42,15 @@ class Snapshot:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.session, self.base)
+
+    @cached_property
+    def format_version(self) -> Any:
+        return self.attrs("").get("format_version")
+
+    def forget(self) -> None:
+        """Drop what is remembered of the metadata, after it was changed by other means."""
+        self._arrays.clear()
+        vars(self).pop("format_version", None)
 
     def group(self, path: str) -> zarr.Group | None:
         try:
@@ -67,7 +96,7 @@ class Snapshot:
         self, path: str, arrays: Mapping[str, Variable | NDArray[Any]], attrs: Mapping[str, Any]
     ) -> None:
         """Replace a group with whole arrays, given with or without their dimensions."""
-        self._arrays.clear()
+        self.forget()
         group = zarr.create_group(
             self.session.store, path=path, overwrite=True, attributes=dict(attrs)
         )
@@ -76,12 +105,56 @@ class Snapshot:
             dims = dims or tuple(f"{name}_{axis}" for axis in range(values.ndim))
             is_text = values.dtype.kind in "OU"
             data = values.astype(np.dtypes.StringDType()) if is_text else values
-            group.create_array(name, data=data, dimension_names=dims)
+            group.create_array(
+                name, data=data, dimension_names=dims, compressors=[ZstdCodec(), CHECKSUM]
+            )
 
     def get(self, path: str) -> dict[str, NDArray[Any]]:
         """The arrays of a group that `put` wrote."""
         group = self.group(path)
-        return {} if group is None else {n: np.asarray(a[...]) for n, a in group.arrays()}
+        with reading(path):
+            return {} if group is None else {n: np.asarray(a[...]) for n, a in group.arrays()}
+
+    def read_chunk(self, key: str) -> Bytes | None:
+        """Checked, and still compressed. None if it was never written."""
+        data = self.read_bytes(key)
+        return data if data is None or self.format_version == 1 else checked(data, key)
+
+    def write_chunk(self, key: str, data: Bytes) -> None:
+        self.write_bytes(key, with_checksum(data))
+
+    def read_bytes(self, key: str) -> bytes | None:
+        with reading(key):
+            found = sync(self.session.store.get(key, default_buffer_prototype()))
+        return None if found is None else found.to_bytes()
+
+    def write_bytes(self, key: str, data: bytes) -> None:
+        sync(self.session.store.set(key, default_buffer_prototype().buffer.from_bytes(data)))
+
+    def is_whole(self, chunk: Chunk) -> bool:
+        """Of any array but images. Format 1 has no checksums, so there it need only decode."""
+        try:
+            self.read_chunk(chunk.key)
+            if self.format_version == 1:
+                self.array(chunk.array).blocks[chunk.position]
+        except (DamagedError, RuntimeError, ValueError):
+            return False
+        return True
+
+    def array_paths(self) -> list[str]:
+        members = self.require_group("").members(max_depth=None)
+        return sorted(path for path, node in members if isinstance(node, zarr.Array))
+
+    def chunks(self, arrays: Iterable[str]) -> list[Chunk]:
+        async def listed() -> list[Chunk]:
+            return [
+                Chunk(path, tuple(position), name and f"chunks/{name}", size)
+                for path in arrays
+                async for at, _, names, _, sizes, _ in self.session.store.array_chunk_iterator(path)
+                for position, name, size in zip(at.tolist(), names, sizes.tolist(), strict=True)
+            ]
+
+        return sync(listed())
 
     def fork(self) -> "Snapshot":
         """A copy for a worker to write whole chunks into, which `merge` takes back."""

@@ -1,0 +1,34 @@
+"""Bringing a store of format 1 to the present format, in one commit."""
+
+import json
+
+from prpd_batch.store.checksums import CHECKSUM, with_checksum
+from prpd_batch.store.images import Images
+from prpd_batch.store.snapshot import Snapshot
+
+FORMAT_VERSION = 2
+
+
+def migrate(snapshot: Snapshot) -> None:
+    if snapshot.format_version == 1:
+        for path in snapshot.array_paths():
+            _add_checksums(snapshot, path)
+        snapshot.set_attrs("", {"format_version": FORMAT_VERSION})
+        snapshot.forget()
+
+
+def _add_checksums(snapshot: Snapshot, path: str) -> None:
+    """What does not decode is given no checksum, so that it is still found to be damaged."""
+    metadata = json.loads(snapshot.read_bytes(f"{path}/zarr.json") or b"")
+    stack = Images.at(snapshot, path)
+    for chunk in snapshot.chunks([path]):
+        if stack:
+            stack.write_shard(
+                snapshot, chunk.position[0], stack.salvage(snapshot, chunk.position[0])
+            )
+        elif snapshot.is_whole(chunk):
+            snapshot.write_bytes(chunk.key, with_checksum(snapshot.read_chunk(chunk.key) or b""))
+    sharding = metadata["codecs"][0].get("configuration")
+    for codecs in [sharding["codecs"], sharding["index_codecs"]] if stack else [metadata["codecs"]]:
+        codecs.append(CHECKSUM.to_dict())
+    snapshot.write_bytes(f"{path}/zarr.json", json.dumps(metadata).encode())
