@@ -1,40 +1,23 @@
-"""The one training loop. It runs alone, or on every worker of a torch process group."""
+"""The one training loop. It fits one network, alone or with the other workers of a team."""
 
 import io
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 
 from prpd_batch.learn.examples import Data, Examples
 from prpd_batch.learn.fitting import Fitting
 from prpd_batch.learn.hardware import best_device, device_name, repeatable
 from prpd_batch.learn.kinds import build_model, model_type
-from prpd_batch.learn.plan import Advance, Checkpoint, Fitted, Listener, Plan
-from prpd_batch.learn.protocol import Pool, Recipe
-
-
-@dataclass(frozen=True)
-class WorkerContext:
-    """This process's place in the run. Rank 0 validates, reports and decides when to stop."""
-
-    device: torch.device
-    rank: int = 0
-    workers: int = 1
-
-    def agree(self, decision: bool) -> bool:
-        """Rank 0's decision, on every rank."""
-        if self.workers == 1:
-            return decision
-        shared = torch.tensor([int(decision)], device=self.device)
-        dist.broadcast(shared, src=0)
-        return bool(shared.item())
+from prpd_batch.learn.plan import Advance, Checkpoint, Fitted, Listener, Plan, Task
+from prpd_batch.learn.protocol import Model, Pool, Recipe
+from prpd_batch.learn.sharing import WorkerContext, shared_recipe
 
 
 def recipe_for(plan: Plan, patterns: int) -> Recipe:
@@ -45,48 +28,83 @@ def recipe_for(plan: Plan, patterns: int) -> Recipe:
     return replace(recipe, epochs=epochs, steps_per_epoch=max(1, round(steps / epochs)))
 
 
-def fit(
-    plan: Plan,
-    data: Data,
-    listener: Listener = lambda _: None,
-    checkpoint: bytes | None = None,
-    context: WorkerContext | None = None,
-) -> Fitted:
-    """Fit each of the model's networks in turn, then calibrate. Only rank 0's result counts."""
-    context = context or WorkerContext(best_device())
-    recipe = recipe_for(plan, len(data.training))
+def count_networks(plan: Plan) -> int:
+    with repeatable(torch.device("cpu")):
+        return len(_initial(plan).networks())
+
+
+def fit(plan: Plan, data: Data, context: WorkerContext | None = None) -> Fitted:
+    """A whole model, in this process and with no checkpoints."""
+    context, states = context or WorkerContext(best_device()), []
+    for index in range(count_networks(plan)):
+        states.append(fit_network(Task("", plan, index), data, lambda _: None, context).state)
+    return assemble(plan, data, states, context.device)
+
+
+def fit_network(task: Task, data: Data, listener: Listener, context: WorkerContext) -> Checkpoint:
+    """Return the task's final checkpoint. Only rank 0's counts."""
+    plan, saved = task.plan, _loaded(task.checkpoint) if task.checkpoint else {}
+    if task.checkpoint and "curves" in saved:
+        return Checkpoint(task.name, _dumped(saved | {"resumed": True}), final=True)
+    recipe = shared_recipe(recipe_for(plan, len(data.training)), context.workers)
+    ran = asdict(recipe) | {"sharing_workers": context.workers}
+    resumed = saved.get("recipe") == ran
     with repeatable(context.device):
+        network = _initial(plan).networks()[task.network].to(context.device)
+        fitting = Fitting(network, recipe, context)
+        if resumed:
+            network.load_state_dict(saved.pop("network"))
+            fitting.restore(saved.pop("fitting"))
+
+        def state(**more: Any) -> bytes:
+            return _dumped({"network": network.state_dict(), "recipe": ran, **more})
+
+        saved_at = time.monotonic()
+        for _ in _epochs(fitting, plan, task.network, data, context):
+            if context.rank > 0:
+                continue
+            if time.monotonic() - saved_at >= plan.checkpoint_every_s:
+                listener(Checkpoint(task.name, state(fitting=fitting.state())))
+                saved_at = time.monotonic()
+            listener(Advance(task.name, fitting.epoch / recipe.epochs))
+        curves = fitting.finish(plan.classes)
+    fitted = state(curves=curves, device=device_name(context.device), resumed=resumed)
+    return Checkpoint(task.name, fitted, final=True)
+
+
+def assemble(plan: Plan, data: Data, states: Sequence[bytes], device: torch.device) -> Fitted:
+    """The calibrated model, from the final checkpoints of its networks."""
+    with repeatable(device):
+        model, parts = _initial(plan), []
+        for network, part in zip(model.networks(), map(_loaded, states), strict=True):
+            network.load_state_dict(part.pop("network"))
+            parts.append(part)
         _seed(plan.seed)
-        model = build_model(plan.kind, plan.classes, plan.design).to(context.device)
-        networks = model.networks()
-        saved: dict[str, Any] = {"curves": []}
-        if checkpoint is not None:
-            saved = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
-            model.load_state_dict(saved.pop("model"))
-        curves, saved_at = saved["curves"], time.monotonic()
-        for index in range(len(curves), len(networks)):
-            fitting = Fitting(networks[index], recipe, context.device, context.workers)
-            if "fitting" in saved:
-                fitting.restore(saved.pop("fitting"))
-            for _ in _epochs(fitting, plan, index, data, context):
-                if context.rank > 0:
-                    continue
-                if time.monotonic() - saved_at >= plan.checkpoint_every_s:
-                    state = {"model": model.state_dict(), "curves": curves}
-                    torch.save(state | {"fitting": fitting.state()}, buffer := io.BytesIO())
-                    listener(Checkpoint(plan.kind, buffer.getvalue()))
-                    saved_at = time.monotonic()
-                done = (index + fitting.epoch / recipe.epochs) / len(networks)
-                listener(Advance(plan.kind, done))
-            curves.append(fitting.finish(plan.classes))
-        if context.rank == 0:
-            _seed(plan.seed)
-            model.eval().requires_grad_(False)
-            model.calibrate(
-                data.training.sample(data.pool_patterns), data.validation, context.device
-            )
-    device, resumed = device_name(context.device), checkpoint is not None
-    return Fitted(plan.kind, model.weights(), curves, device, context.workers, resumed)
+        model.to(device).eval().requires_grad_(False)
+        model.calibrate(data.training.sample(data.pool_patterns), data.validation, device)
+    return Fitted(
+        kind=plan.kind,
+        weights=model.weights(),
+        curves=[part["curves"] for part in parts],
+        recipe=parts[0]["recipe"],
+        device=", ".join(sorted({part["device"] for part in parts})),
+        resumed=any(part["resumed"] for part in parts),
+    )
+
+
+def _initial(plan: Plan) -> Model:
+    _seed(plan.seed)
+    return build_model(plan.kind, plan.classes, plan.design)
+
+
+def _dumped(state: dict[str, Any]) -> bytes:
+    torch.save(state, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def _loaded(checkpoint: bytes) -> dict[str, Any]:
+    state: dict[str, Any] = torch.load(io.BytesIO(checkpoint), "cpu", weights_only=True)
+    return state
 
 
 def _epochs(
@@ -104,7 +122,8 @@ def _epochs(
         if unfit.any() and not unfit.all():
             examples = examples.take(~unfit)
         _seed(*seed)
-        return {name: tensor.to(context.device) for name, tensor in network.pool(examples).items()}
+        device = "cpu" if network.draws_on_host else context.device
+        return {name: tensor.to(device) for name, tensor in network.pool(examples).items()}
 
     def sample(epoch: int) -> Examples:
         return data.training.sample(data.pool_patterns, (*seed, epoch, context.rank))
@@ -115,7 +134,7 @@ def _epochs(
         fitting.stepper.use(pool(sample(0)))
     with ThreadPoolExecutor(1) as reader:
         ahead = reader.submit(sample, fitting.epoch) if data.streams else None
-        while not context.agree(fitting.finished):
+        while not fitting.finished:
             if ahead is not None:
                 fitting.stepper.use(pool(ahead.result()))
                 ahead = reader.submit(sample, fitting.epoch + 1)

@@ -12,17 +12,16 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from prpd_batch.errors import PrpdError
 from prpd_batch.learn.hardware import autocast
 from prpd_batch.learn.protocol import Network, Pool, Recipe
+from prpd_batch.learn.sharing import WorkerContext
 from prpd_batch.learn.step import Stepper, tally
 
 
 class Fitting:
-    def __init__(
-        self, network: Network, recipe: Recipe, device: torch.device, workers: int = 1
-    ) -> None:
-        self.network, self.recipe, self.device = network.train(), recipe, device
+    def __init__(self, network: Network, recipe: Recipe, context: WorkerContext) -> None:
+        self.network, self.recipe, self.context = network.train(), recipe, context
         # The network that is validated and, in the end, kept.
         self.kept = copy.deepcopy(network).requires_grad_(False) if recipe.averaging else network
-        self.stepper = Stepper(network, recipe, device, workers)
+        self.stepper = Stepper(network, recipe, context)
         self.training: list[list[float]] = []  # for each epoch, the means of `tally`
         self.validation: list[list[float]] = []
         self.best: dict[str, Tensor] = {}
@@ -57,6 +56,7 @@ class Fitting:
                 # The average forgets quickly at first, or a short run would keep its random start.
                 decay = min(self.recipe.averaging, step / (step + 10))
                 get_ema_multi_avg_fn(decay)(averages, latest, None)
+        self.context.add_up(self.stepper.sums)
         self.training.append(_means(self.stepper.sums))
 
     def validate(self, pool: Pool) -> None:
@@ -64,8 +64,8 @@ class Fitting:
         sums = torch.zeros_like(self.stepper.sums)
         with torch.no_grad():
             for batch in self.kept.validation_batches(pool):
-                with autocast(self.device):
-                    sums += tally(self.kept.assess(batch))
+                with autocast(self.context.device):
+                    sums += tally(self.kept.assess(self.stepper.on_device(batch)))
         self.validation.append(_means(sums))
         if self.recipe.patience is not None and self.best_epoch == self.epoch:
             self.best = copy.deepcopy(self.kept.state_dict())

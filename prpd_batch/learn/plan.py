@@ -22,17 +22,30 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Task:
+    """One of a model's networks. It depends on no other, so any worker can fit it."""
+
+    name: str
+    plan: Plan
+    network: int = 0  # its position in the model
+    data: int = 0  # which of the run's training sets it learns from
+    checkpoint: bytes | None = None
+    ranks: tuple[int, ...] = ()  # the workers that fit it; by default, the first that is free
+
+
+@dataclass(frozen=True)
 class Advance:
-    kind: str
-    done: float  # the share of this model's fitting, 0..1
+    task: str
+    done: float  # the share of its fitting, 0..1
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that `fit` needs in order to carry on, and to end as if it had never stopped."""
+    """All that a task needs in order to carry on, and to end as if it had never stopped."""
 
-    kind: str
+    task: str
     state: bytes
+    final: bool = False  # then it is the fitted network
 
 
 @dataclass(frozen=True)
@@ -40,10 +53,10 @@ class Fitted:
     kind: str
     weights: dict[str, NDArray[Any]]
     curves: list[dict[str, Any]]  # one for each of the model's networks
+    recipe: dict[str, Any]  # as it was run
     device: str
-    workers: int
     resumed: bool
 
 
-type Event = Advance | Checkpoint | Fitted
+type Event = Advance | Checkpoint
 type Listener = Callable[[Event], object]

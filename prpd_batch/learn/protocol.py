@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -51,6 +51,8 @@ class Network(nn.Module, ABC):
     """
 
     columns: Sequence[int]  # the classes that it answers for
+    # Its pool then stays on the CPU, `draw` is not captured, and the loop moves each batch.
+    draws_on_host: ClassVar[bool] = False
 
     @abstractmethod
     def pool(self, examples: Examples) -> Pool:

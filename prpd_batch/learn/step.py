@@ -1,16 +1,15 @@
-"""One optimiser step: plain, averaged over workers, or replayed as a CUDA graph."""
+"""One optimiser step: alone or averaged over workers, and on a GPU replayed as a CUDA graph."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torch.nn.parallel import DistributedDataParallel
 
 from prpd_batch.learn.hardware import autocast
 from prpd_batch.learn.protocol import Assessment, Batch, Network, Pool, Recipe
+from prpd_batch.learn.sharing import WorkerContext
 
-_SMALLEST_BATCH = 8  # batch normalisation needs a few samples on each worker
 _STEPS_BEFORE_CAPTURE = 2  # cuDNN and cuBLAS set themselves up in these
 
 
@@ -23,28 +22,15 @@ def tally(assessment: Assessment) -> Tensor:
     return torch.cat([ones, ones * assessment.loss.detach(), losses, right], dim=1).sum(dim=0)
 
 
-class _Forward(nn.Module):
-    """DistributedDataParallel hooks only `forward`."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        assessment = self.network.assess(batch)
-        return assessment.loss, tally(assessment)
-
-
 class Stepper:
     """A network's optimiser. `sums` adds up the `tally` of each step until it is zeroed."""
 
-    def __init__(
-        self, network: Network, recipe: Recipe, device: torch.device, workers: int = 1
-    ) -> None:
-        self.network, self.recipe, self.device = network, recipe, device
-        self.batch = max(recipe.batch // workers, _SMALLEST_BATCH)
+    def __init__(self, network: Network, recipe: Recipe, context: WorkerContext) -> None:
+        self.network, self.recipe, self.context = network, recipe, context
+        self.device = device = context.device
+        self.batch = recipe.batch // context.workers
         self.sums = torch.zeros(2 + 2 * len(network.columns), device=device)
-        self._captures = device.type == "cuda" and workers == 1
+        self._shared = _gradients_as_one(network) if context.workers > 1 else None
         groups: list[dict[str, Any]] = [
             {"params": [p for p in network.parameters() if p.ndim > 1]},
             {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0.0},
@@ -55,13 +41,6 @@ class Stepper:
             weight_decay=recipe.weight_decay,
             fused=True,
         )
-        self._forward: nn.Module = _Forward(network)
-        if workers > 1:
-            # Finding unused parameters also fixes the order in which gradients are summed, so
-            # that a resumed run repeats an unbroken one.
-            self._forward = DistributedDataParallel(
-                self._forward, find_unused_parameters=True, gradient_as_bucket_view=True
-            )
         self.use({})
 
     def use(self, pool: Pool) -> None:
@@ -69,6 +48,10 @@ class Stepper:
         self._pool = pool
         self._graph: torch.cuda.CUDAGraph | None = None
         self._plain_steps = 0
+        self._drawn: Batch = ()  # on the host, and copied here
+
+    def on_device(self, batch: Batch) -> Batch:
+        return tuple(tensor.to(self.device) for tensor in batch)
 
     def start_statistics(self) -> None:
         """Set batch normalisation's running figures from a batch; 0 and 1 take long to fade."""
@@ -78,37 +61,66 @@ class Stepper:
         momenta = [norm.momentum for norm in norms]
         for norm in norms:
             norm.momentum = 1.0
-        with torch.no_grad():
-            batch = self.network.draw(self._pool, self.batch)
-            with autocast(self.device):
-                self.network.assess(batch)
+        batch = self.on_device(self._draw())
+        with torch.no_grad(), autocast(self.device):
+            self.network.assess(batch)
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
 
     def step(self, progress: float) -> None:
         for group in self.optimiser.param_groups:
             group["lr"].fill_(self.recipe.learning_rate * self.network.rate_factor(progress))
-        if self._captures and self._graph is None and self._plain_steps == _STEPS_BEFORE_CAPTURE:
+        if self.network.draws_on_host and self._graph is None:
+            self._drawn = self.on_device(self._draw())
+        elif self.network.draws_on_host:  # a graph reads the tensors that it was captured with
+            for kept, drawn in zip(self._drawn, self._draw(), strict=True):
+                kept.copy_(drawn)
+        due = self._graph is None and self._plain_steps == _STEPS_BEFORE_CAPTURE
+        if due and self.device.type == "cuda":
             self._graph = torch.cuda.CUDAGraph()
             for group in self.optimiser.param_groups:  # only now, or the plain steps would warn
-                group["capturable"] = True
+                group["capturable"] = self._shared is None
             # Other threads of the process may use the GPU meanwhile.
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-                self._step()
+                self._own_part()
         if self._graph is None:
-            self._step()
+            self._own_part()
             self._plain_steps += 1
         else:
             self._graph.replay()
+        if self._shared is not None:
+            self.context.add_up(self._shared)
+            self._update()
 
-    def _step(self) -> None:
-        self.network.zero_grad()
-        with torch.no_grad():
-            batch = self.network.draw(self._pool, self.batch)
+    @torch.no_grad()
+    def _draw(self) -> Batch:
+        return self.network.draw(self._pool, self.batch)
+
+    def _own_part(self) -> None:
+        """As much of a step as needs no other worker. It is what a graph captures."""
+        if self._shared is None:
+            self.network.zero_grad()
+        else:
+            self._shared.zero_()
+        batch = self._drawn or self._draw()
         with autocast(self.device):
-            loss, sums = self._forward(batch)
-        loss.backward()
+            assessment = self.network.assess(batch)
+        self.sums += tally(assessment)
+        (assessment.loss / self.context.workers).backward()
+        if self._shared is None:
+            self._update()
+
+    def _update(self) -> None:
         if self.recipe.max_gradient_norm is not None:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.max_gradient_norm)
         self.optimiser.step()
-        self.sums += sums
+
+
+def _gradients_as_one(network: Network) -> Tensor:
+    """One tensor of which every gradient is a view, so that workers exchange one message a step."""
+    parameters = [p for p in network.parameters() if p.requires_grad]
+    sizes = [p.numel() for p in parameters]
+    whole = parameters[0].new_zeros(sum(sizes))
+    for parameter, part in zip(parameters, whole.split(sizes), strict=True):
+        parameter.grad = part.as_strided(parameter.shape, parameter.stride())
+    return whole

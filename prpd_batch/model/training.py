@@ -2,19 +2,21 @@
 
 import logging
 import platform
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
+from typing import NamedTuple
 
 import msgspec
 import xxhash
 from msgspec.structs import replace
 
 from prpd_batch import __version__
-from prpd_batch.engines.ray import Order, fit_on_ray
+from prpd_batch.engines.ray import Workers, ray_workers
 from prpd_batch.learn.kinds import default_design
-from prpd_batch.learn.plan import Checkpoint, Event, Fitted, Plan
+from prpd_batch.learn.plan import Advance, Event, Fitted, Plan, Task
 from prpd_batch.model.card import Card
 from prpd_batch.model.training_set import TrainingSet
 from prpd_batch.pd.inputs import PREPROCESSING
@@ -30,6 +32,24 @@ CHECKPOINT_EVERY_S = 30.0
 _TICKS = 1000  # of the progress bar, for each model
 
 
+type Use = Callable[[Card, Fitted], object]
+
+
+class Trial(NamedTuple):
+    """A further training set. Its models are handed to `use`, and are not kept."""
+
+    chosen: TrainingSet
+    use: Use
+
+
+@dataclass
+class _Wanted:
+    plan: Plan
+    card: Card
+    data: int  # the position of its training set
+    uses: list[Use] = field(default_factory=list)
+
+
 def fit_models(
     store: Store,
     chosen: TrainingSet,
@@ -38,20 +58,36 @@ def fit_models(
     effort: float,
     workers: int | None,
     address: str | None,
+    trials: Sequence[Trial] = (),
 ) -> tuple[dict[str, str], list[str]]:
     """The id of each kind's model, and those of them that the store already had."""
-    designs = {kind: default_design(kind, chosen.any_origin_share) for kind in kinds}
-    classes = chosen.split.classes
-    plans = [Plan(kind, classes, seed, effort, CHECKPOINT_EVERY_S, designs[kind]) for kind in kinds]
-    cards = {plan.kind: _card(plan, chosen, workers) for plan in plans}
-    ids, known = {kind: card.id for kind, card in cards.items()}, model_ids(store.read())
-    reused = [model_id for model_id in ids.values() if model_id in known]
-    for model_id in reused:
-        log.info("%s is already fitted on this data with these settings.", model_id)
-    if unfitted := [plan for plan in plans if ids[plan.kind] not in known]:
-        _fit(store, chosen, unfitted, cards, workers, address)
-    checkpoints.delete_checkpoints(store, ids.values())
-    return ids, reused
+
+    def keep(card: Card, fitted: Fitted) -> None:
+        store.write(f"Train {card.id}", partial(_save, card, fitted, chosen))
+        resumed = ", from its checkpoint" if fitted.resumed else ""
+        log.info("Fitted %s on %s%s.", card.id, fitted.device, resumed)
+
+    known, ids = model_ids(store.read()), dict[str, str]()
+    sets, wanted = [Trial(chosen, keep), *trials], dict[str, _Wanted]()
+    with ExitStack() as stack:
+        ray = cache(lambda: stack.enter_context(ray_workers(workers, address)))
+        count = workers or (ray().count if address else 1)
+        # The kinds come longest first, which is the order that keeps workers evenly busy.
+        for kind in kinds:
+            for position, (one, use) in enumerate(sets):
+                design = default_design(kind, one.any_origin_share)
+                plan = Plan(kind, one.split.classes, seed, effort, CHECKPOINT_EVERY_S, design)
+                card = _card(plan, one, count)
+                ids.setdefault(kind, card.id)
+                if use is keep and card.id in known:
+                    log.info("%s is already fitted on this data with these settings.", card.id)
+                else:
+                    wanted.setdefault(card.id, _Wanted(plan, card, position)).uses.append(use)
+        if wanted:
+            run = _Run(store, [one.chosen for one in sets], list(wanted.values()))
+            run.fit(ray() if workers or address else None)
+            checkpoints.delete_checkpoints(store, run.owners)
+    return ids, [model_id for model_id in ids.values() if model_id in known]
 
 
 def planned_card(plan: Plan, patterns: int, *, data: str, simulated: bool) -> Card:
@@ -75,16 +111,17 @@ def fitted_card(card: Card, fitted: Fitted) -> Card:
     versions = {"prpd-batch": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in ("numpy", "torch")}
     return replace(
-        card, curves=fitted.curves, device=fitted.device, workers=fitted.workers, versions=versions
+        card, curves=fitted.curves, recipe=fitted.recipe, device=fitted.device, versions=versions
     )
 
 
-def _card(plan: Plan, chosen: TrainingSet, workers: int | None) -> Card:
+def _card(plan: Plan, chosen: TrainingSet, workers: int) -> Card:
     card = planned_card(plan, len(chosen.training), data=chosen.digest, simulated=chosen.simulated)
-    digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([card, workers or 1, __version__]))
+    digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([card, workers, __version__]))
     return replace(
         card,
         id=f"{plan.kind}-{digest[:10]}",
+        workers=workers,
         unvalidated=chosen.split.unvalidated,
         leaky_groups=chosen.split.leaky_groups,
         training_recordings=chosen.count("train"),
@@ -92,41 +129,71 @@ def _card(plan: Plan, chosen: TrainingSet, workers: int | None) -> Card:
     )
 
 
-def _fit(
-    store: Store,
-    chosen: TrainingSet,
-    plans: list[Plan],
-    cards: Mapping[str, Card],
-    workers: int | None,
-    address: str | None,
-) -> None:
-    from prpd_batch.learn.fit import fit
+class _Run:
+    """The networks of the wanted models, from their tasks until each model is put to its uses."""
 
-    data = chosen.read()
-    found = {p.kind: checkpoints.read_checkpoint(store, cards[p.kind].id) for p in plans}
-    saved = {kind: state for kind, state in found.items() if state is not None}
-    ticks = dict.fromkeys(found, 0)
-    log.info("Fitting %s on %s patterns.", ", ".join(found), f"{len(data.training):,}")
-    with progress("Training", _TICKS * len(plans)) as advance:
+    def __init__(self, store: Store, sets: list[TrainingSet], wanted: list[_Wanted]) -> None:
+        from prpd_batch.learn.fit import count_networks
 
-        def listen(event: Event) -> None:
-            card = cards[event.kind]
-            if isinstance(event, Checkpoint):
-                checkpoints.write_checkpoint(store, card.id, event.state)
+        self._store, self._sets = store, sets
+        self._read = lru_cache(1)(lambda position: sets[position].read())
+        self._tasks = {
+            one.card.id: [f"{one.card.id}-{n}" for n in range(count_networks(one.plan))]
+            for one in wanted
+        }
+        self.owners = {name: one for one in wanted for name in self._tasks[one.card.id]}
+        self._finished: dict[str, bytes] = {}
+
+    def fit(self, ray: Workers | None) -> None:
+        from prpd_batch.learn.fit import fit_network, recipe_for
+        from prpd_batch.learn.hardware import best_device
+        from prpd_batch.learn.sharing import WorkerContext, share_out
+
+        kinds = dict.fromkeys(one.plan.kind for one in self.owners.values())
+        log.info("Fitting %s on %s patterns.", ", ".join(kinds), f"{len(self._sets[0].training):,}")
+        ticks = dict.fromkeys(self.owners, 0)
+        with progress("Training", _TICKS * len(self._tasks)) as advance:
+
+            def listen(event: Event) -> None:
+                if isinstance(event, Advance):
+                    done = event.done
+                else:
+                    checkpoints.write_checkpoint(self._store, event.task, event.state)
+                    if not event.final:
+                        return
+                    self._finish(event.task, event.state)
+                    done = 1
+                reached = int(done * _TICKS / len(self._tasks[self.owners[event.task].card.id]))
+                advance(reached - ticks[event.task])
+                ticks[event.task] = reached
+
+            if ray is None:
+                alone = WorkerContext(best_device())
+                for task in map(self._task, self.owners):
+                    listen(fit_network(task, self._read(task.data), listen, alone))
                 return
-            if isinstance(event, Fitted):
-                store.write(f"Train {card.id}", partial(_save, card, event, chosen))
-                resumed = ", from its checkpoint" if event.resumed else ""
-                log.info("Fitted %s on %s%s.", card.id, event.device, resumed)
-            reached = _TICKS if isinstance(event, Fitted) else int(event.done * _TICKS)
-            advance(reached - ticks[event.kind])
-            ticks[event.kind] = reached
+            recipes = {
+                name: recipe_for(one.plan, len(self._sets[one.data].training))
+                for name, one in self.owners.items()
+            }
+            teams = share_out(recipes, ray.count)
+            tasks = [self._task(name, teams.get(name, ())) for name in self.owners]
+            ray.fit(tasks, map(self._read, range(len(self._sets))), listen)
 
-        if workers is None and address is None:
-            for plan in plans:
-                listen(fit(plan, data, listen, saved.pop(plan.kind, None)))
-        else:
-            fit_on_ray(Order(plans, data, saved, workers, address), listen)
+    def _task(self, name: str, ranks: tuple[int, ...] = ()) -> Task:
+        one, saved = self.owners[name], checkpoints.read_checkpoint(self._store, name)
+        return Task(name, one.plan, self._tasks[one.card.id].index(name), one.data, saved, ranks)
+
+    def _finish(self, name: str, state: bytes) -> None:
+        from prpd_batch.learn.fit import assemble
+        from prpd_batch.learn.hardware import best_device
+
+        one, self._finished[name] = self.owners[name], state
+        if all(task in self._finished for task in self._tasks[one.card.id]):
+            states = [self._finished.pop(task) for task in self._tasks[one.card.id]]
+            fitted = assemble(one.plan, self._read(one.data), states, best_device())
+            for use in one.uses:
+                use(one.card, fitted)
 
 
 def _save(card: Card, fitted: Fitted, chosen: TrainingSet, snapshot: Snapshot) -> None:

@@ -1,6 +1,7 @@
 """The patterns of a store that models learn from."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -48,10 +49,14 @@ class TrainingSet:
         return Data.read(self.training, self.validation)
 
 
-def choose_training_set(snapshot: Snapshot) -> TrainingSet:
-    """Split the store's recordings, and say whatever is weak about the split. Reads no image."""
+def choose_training_set(snapshot: Snapshot, without: Sequence[str] = ()) -> TrainingSet:
+    """Split the store's recordings, and say whatever is weak about the split. Reads no image.
+
+    A fold of a cross-validation goes `without` some groups, and without warnings.
+    """
     columns = ["path", "hash", "labels", "group", "split", "origin", "unit", "phase_offset_deg"]
     recordings = read_recordings(snapshot, [*columns, "pulses", "label_source", "phase_reference"])
+    recordings = recordings[~recordings["group"].isin(without)]
     recordings["inherited"] = recordings["label_source"] == "family"
     # An empty file cannot show the defect that it is labelled with.
     silent = (recordings["pulses"] == 0) & (recordings["labels"] != NO_PD)
@@ -76,7 +81,8 @@ def choose_training_set(snapshot: Snapshot) -> TrainingSet:
     content = patterns.drop(columns="recording").to_csv(index=False, lineterminator="\n")
     digest = xxhash.xxh3_64_hexdigest(content.encode())
     chosen = TrainingSet(split, members, examples("train"), examples("validation"), digest)
-    _warn(chosen)
+    if not without:
+        _warn(chosen)
     return chosen
 
 

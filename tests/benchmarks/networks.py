@@ -145,7 +145,7 @@ def compare_training(plan, data, device):
     steps = 5 if device.type == "cpu" else 100
     recipe = replace(recipe_for(plan, len(data.training)), steps_per_epoch=steps)
     pool = pool_of(network, data.training.sample(10**4), device)
-    fitting = Fitting(network, recipe, device)
+    fitting = Fitting(network, recipe, WorkerContext(device))
     fitting.stepper.use(pool)
     eager = Eager(len(network.columns)).to(device)
     optimiser = torch.optim.Adam(eager.parameters())

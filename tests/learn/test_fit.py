@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from prpd_batch.learn.examples import Data, LazyExamples
-from prpd_batch.learn.fit import fit
+from prpd_batch.learn.fit import assemble, fit, fit_network
+from prpd_batch.learn.hardware import best_device
 from prpd_batch.learn.paper.models import Baseline
-from prpd_batch.learn.plan import Checkpoint, Plan
+from prpd_batch.learn.plan import Checkpoint, Plan, Task
+from prpd_batch.learn.sharing import WorkerContext
 from tests.learn.toy import CLASSES, in_memory, loaded, toy_data, toy_examples
 
 BRIEF = Plan("baseline", CLASSES, effort=0.01)
@@ -45,15 +47,20 @@ def test_a_seed_repeats_and_leaves_the_callers_random_state_alone():
     assert not same(first, fit(replace(BRIEF, seed=1), toy_data()))
 
 
-def test_a_run_resumed_from_a_checkpoint_ends_as_an_unbroken_one():
-    events = []
-    whole = fit(replace(BRIEF, checkpoint_every_s=0), toy_data(), events.append)
-    checkpoints = [event.state for event in events if isinstance(event, Checkpoint)]
+def test_networks_fitted_in_any_order_and_resumed_end_as_an_unbroken_run():
+    whole, alone, states = fit(BRIEF, toy_data()), WorkerContext(best_device()), {}
+    # From its first epoch, from its last, and from its end.
+    for network, stop in ((2, 0), (0, 1), (1, 2)):
+        task, events = Task("", replace(BRIEF, checkpoint_every_s=0), network), []
+        events.append(fit_network(task, toy_data(), events.append, alone))
+        checkpoint = [event.state for event in events if isinstance(event, Checkpoint)][stop]
+        task = replace(task, checkpoint=checkpoint)
+        states[network] = fit_network(task, toy_data(), events.append, alone).state
+    resumed = assemble(BRIEF, toy_data(), [states[n] for n in range(3)], alone.device)
 
-    for checkpoint in checkpoints[2:4]:  # within the second network, and at its end
-        resumed = fit(BRIEF, toy_data(), checkpoint=checkpoint)
-        assert same(whole, resumed)
-        assert resumed.curves == whole.curves
+    assert resumed.resumed
+    assert same(whole, resumed)
+    assert resumed.curves == whole.curves
 
 
 def test_each_baseline_network_stops_on_its_own_and_keeps_its_best_epoch(monkeypatch):

@@ -7,12 +7,21 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
+import prpd_batch
+from prpd_batch.learn.superposed.model import Superposed
 from tests.faults import wait_until
 from tests.training.labelled import assert_same_models, cards, labelled_store
 from tests.training.network import Cluster, alive, named, private_network
 
-BRIEF = ("--model", "superposed", "--effort", "0.008", "--workers", "2")
+BRIEF = ("--model", "superposed", "--model", "baseline", "--effort", "0.006")
+TWO = (*BRIEF, "--workers", "2")
+# So that even these few steps are shared.
+SHARE = """
+from prpd_batch.learn import sharing
+sharing.LEAST_STEPS = 1
+"""
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 SILENT = """
 import socket
@@ -27,8 +36,12 @@ TrainingSet.read = lambda chosen: Data.read(chosen.training, chosen.validation, 
 """
 UNMOUNT = """
 import os
-fit_on_ray = training.fit_on_ray
-training.fit_on_ray = lambda *arguments: (os.rename("lost", "gone"), fit_on_ray(*arguments))
+fit = training.Workers.fit
+def unmount_and_fit(workers, tasks, data, listener):
+    data = list(data)
+    os.rename("lost", "gone")
+    fit(workers, tasks, data, listener)
+training.Workers.fit = unmount_and_fit
 """
 
 
@@ -60,7 +73,7 @@ def embedded(tmp_path_factory):
     """A watched two-worker run, in which a worker is killed after the first checkpoint."""
     store = labelled_store(tmp_path_factory.mktemp("embedded"))
     with private_network() as network:
-        job = network.train(store, *BRIEF, cwd=store.parent, env=os.environ | NO_GPU)
+        job = network.train(store, *TWO, prelude=SHARE, cwd=store.parent, env=os.environ | NO_GPU)
         wait_until(lambda: list(store.glob("checkpoints/*/state")) or job.poll() is not None, 300)
         assert job.poll() is None, job.stderr.read()
         family, listening = job.children(recursive=True), network.pid and network.listening()
@@ -74,13 +87,30 @@ def embedded(tmp_path_factory):
 
 
 def test_training_carries_on_from_its_checkpoint_when_a_worker_is_killed(embedded):
-    (card,) = cards(embedded.store).values()
+    card, _ = cards(embedded.store).values()
 
     assert "from its checkpoint" in embedded.log
-    assert card["workers"] == 2
     losses = card["curves"][0]["training_loss"]
     assert losses[-1] < losses[0]
     assert not embedded.left
+
+
+def test_whole_fits_are_those_of_one_process_and_the_cards_say_what_ran(embedded, tmp_path):
+    store = labelled_store(tmp_path)
+    prpd_batch.train("baseline", effort=float(BRIEF[-1]), store=store)
+    (alone,), (shared, spread) = cards(store).values(), cards(embedded.store).values()
+
+    assert (alone["workers"], spread["workers"], shared["workers"]) == (1, 2, 2)
+    assert spread["id"] != alone["id"]
+    assert spread["recipe"] == alone["recipe"]
+    # The same number of threads rounds alike.
+    assert (
+        spread["curves"] == alone["curves"]
+        or torch.cuda.is_available()
+        or torch.get_num_threads() > 1
+    )
+    assert shared["recipe"]["sharing_workers"] == 2
+    assert shared["recipe"]["batch"] == 2 * Superposed.recipe(1).batch
 
 
 def test_nothing_listens_beyond_loopback_or_tries_another_host(embedded):
@@ -94,7 +124,7 @@ def test_nothing_listens_beyond_loopback_or_tries_another_host(embedded):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_job_leaves_no_process_and_no_scratch(network, tmp_path, stop):
-    job = network.train(labelled_store(tmp_path), *BRIEF, env=os.environ | NO_GPU)
+    job = network.train(labelled_store(tmp_path), *TWO, env=os.environ | NO_GPU)
     (mailbox,) = wait_until(lambda: named(job, "ray::Mailbox"))
     family, scratch = job.children(recursive=True), named(job, "raylet")[0].environ()["HOME"]
     assert mailbox in family
@@ -118,7 +148,7 @@ def refusal(job):
 
 def test_a_cluster_gives_the_embedded_result(embedded, cluster, tmp_path):
     store, nodes = labelled_store(tmp_path), named(cluster.host, "raylet")
-    job = cluster.train(store, *BRIEF)
+    job = cluster.train(store, *BRIEF, prelude=SHARE)  # it finds the two workers by itself
     wait_until(lambda: all(named(node, "ray::RayTrainWo") for node in nodes) or job.poll())
     log = job.communicate(timeout=300)[1]
 
@@ -158,7 +188,7 @@ def test_too_few_gpus_or_a_node_of_another_version_is_refused(cluster, tmp_path)
     """The last test, since it spoils the cluster."""
     store = labelled_store(tmp_path)
     cluster.add_node(cpus=0, gpus=1)
-    assert "need a GPU each, but Ray has 1" in refusal(cluster.train(store, *BRIEF))
+    assert "need a GPU each, but Ray has 1" in refusal(cluster.train(store, *TWO))
 
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / "prpd_batch.py").write_text('__version__ = "0.0.1"')

@@ -21,9 +21,9 @@ import os, sys
 import prpd_batch
 from prpd_batch.model import training
 write, training.CHECKPOINT_EVERY_S = training.checkpoints.write_checkpoint, 0
-def write_and_die(store, model_id, state):
-    write(store, model_id, state)
-    if model_id.startswith("joint"):
+def write_and_die(store, task, state):
+    write(store, task, state)
+    if task.startswith("joint"):
         os.kill(os.getpid(), 9)
 training.checkpoints.write_checkpoint = write_and_die
 prpd_batch.train(["joint", "superposed"], effort={BRIEF}, store=sys.argv[1])

@@ -24,7 +24,7 @@ _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.WARNI
 
 
 @dataclass(frozen=True)
-class Team:
+class Placement:
     workers: int
     resources: dict[str, float]  # reserved for each
     threads: int
@@ -109,7 +109,7 @@ def _check_versions() -> None:
             )
 
 
-def choose_team(workers: int | None) -> Team:
+def place_workers(workers: int | None) -> Placement:
     """A GPU a worker if the cluster has GPUs, else an even share of its cores."""
     gpus = int(ray.cluster_resources().get("GPU", 0))
     if gpus:
@@ -124,7 +124,10 @@ def choose_team(workers: int | None) -> Team:
                 f"{workers} workers need a GPU each, but only {free} of Ray's {gpus} are free. "
                 "Ask for fewer, or run again when the cluster's other work is done."
             )
-        return Team(workers, {"GPU": 1, "CPU": 0}, 1)
+        # Batches may be drawn on the host.
+        spare = (n["Resources"] for n in _nodes() if n["Resources"].get("GPU"))
+        threads = int(min(has.get("CPU", 0) / has["GPU"] for has in spare))
+        return Placement(workers, {"GPU": 1, "CPU": 0}, min(max(1, threads), _MOST_THREADS))
     cores = [count for node in _nodes() if (count := node["Resources"].get("CPU", 0))]
     if not cores:
         raise PrpdError("The Ray cluster offers no CPU and no GPU. Start a worker node.")
@@ -137,4 +140,4 @@ def choose_team(workers: int | None) -> Team:
     # The largest share of a node that leaves room for every worker; it may be part of a core.
     share = sorted(count / parts for count in cores for parts in range(1, workers + 1))[-workers]
     reserved = min(1, math.floor(share * 1000) / 1000)
-    return Team(workers, {"CPU": reserved}, min(max(1, int(share)), _MOST_THREADS))
+    return Placement(workers, {"CPU": reserved}, min(max(1, int(share)), _MOST_THREADS))

@@ -1,4 +1,4 @@
-"""The child process that drives Ray: an order comes in on stdin, and events go out on stdout."""
+"""The child process that drives Ray: orders come in on stdin, and events go out on stdout."""
 
 import os
 import pickle
@@ -10,10 +10,11 @@ import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
 
 import psutil
 
-from prpd_batch.engines.ray import Order
 from prpd_batch.errors import PrpdError
 
 # Ray puts Unix sockets 70 characters below its folder, and their paths are limited to about 100.
@@ -24,11 +25,12 @@ def main() -> None:
     # Ray and its children print to stdout, so the events get a descriptor that none inherits.
     events = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    order: Order = pickle.load(sys.stdin.buffer)
+    workers, address = pickle.load(sys.stdin.buffer)
     short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_PATH or os.name != "posix"
     scratch = Path(tempfile.mkdtemp(prefix="prpd-", dir=None if short else "/tmp"))
-    os.environ.update(environment(scratch, embedded=order.address is None))
-    threading.Thread(target=_exit_with_parent, args=[scratch], daemon=True).start()
+    os.environ.update(environment(scratch, embedded=address is None))
+    orders: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_listen_to_parent, args=[orders, scratch], daemon=True).start()
 
     def send(event: object) -> None:
         pickle.dump(event, events)
@@ -37,7 +39,7 @@ def main() -> None:
     try:
         from prpd_batch.engines.ray.session import run
 
-        run(order, scratch, send)
+        run(workers, address, scratch, orders.get, send)
     except PrpdError as error:
         send(error)
     except BaseException:
@@ -71,9 +73,15 @@ def environment(scratch: Path, embedded: bool) -> dict[str, str]:
     }
 
 
-def _exit_with_parent(scratch: Path) -> None:
-    os.read(0, 1)  # returns when the parent closes the pipe, or dies
-    _exit(scratch)
+def _listen_to_parent(orders: SimpleQueue[Any], scratch: Path) -> None:
+    """Until it closes the pipe, or dies."""
+    try:
+        # Not through sys.stdin, whose lock a forked child would find held for ever.
+        with open(0, "rb", closefd=False) as pipe:
+            while True:
+                orders.put(pickle.load(pipe))
+    finally:
+        _exit(scratch)
 
 
 def _exit(scratch: Path) -> None:

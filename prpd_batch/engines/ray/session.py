@@ -1,10 +1,12 @@
-"""One Ray Train run: a TorchTrainer whose workers each call the one training loop."""
+"""One Ray Train run: a TorchTrainer whose workers fit networks until none is left."""
 
+import pickle
 import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,40 +17,52 @@ import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 
-from prpd_batch.engines.ray import Order, cluster
+from prpd_batch.engines.ray import cluster
 from prpd_batch.engines.ray.mailbox import Mailbox
 from prpd_batch.errors import PrpdError
 from prpd_batch.learn.examples import Data
-from prpd_batch.learn.fit import WorkerContext, fit
+from prpd_batch.learn.fit import fit_network
 from prpd_batch.learn.plan import Event
+from prpd_batch.learn.sharing import WorkerContext
 
 # By default Ray would wait for ever for workers that cannot be placed.
 _RETRIES: dict[str, Any] = {"max_failures": 3, "controller_failure_limit": 1}
-_POLL_S = 0.2
+_POLL_S = 0.5
 
 
-def run(order: Order, scratch: Path, send: Callable[[object], None]) -> None:
-    if order.address is None:
+def run(
+    workers: int | None,
+    address: str | None,
+    scratch: Path,
+    receive: Callable[[], Any],
+    send: Callable[[object], None],
+) -> None:
+    """The other end of `Workers`."""
+    if address is None:
         cluster.start(scratch)
     else:
-        cluster.join(order.address, give_up=send)
-    team = cluster.choose_team(order.workers)
+        cluster.join(address, give_up=send)
+    placement = cluster.place_workers(workers)
+    send(placement.workers)
+    data = []
+    while isinstance(message := receive(), bytes):
+        data.append(ray.put(message))
     here = cluster.on_node(ray.get_runtime_context().get_node_id())
-    mailbox: Any = ray.remote(Mailbox).options(**here).remote(order.checkpoints)
+    mailbox: Any = ray.remote(Mailbox).options(**here).remote(message)
     trainer = TorchTrainer(
         _work,
         train_loop_config={
-            "plans": order.plans,
-            "data": ray.put(order.data),
+            "teams": [task.ranks for task in message if task.ranks],
+            "data": data,
             "mailbox": mailbox,
-            "threads": team.threads,
+            "threads": placement.threads,
         },
-        torch_config=TorchConfig() if order.address else _LocalConfig(folder=scratch),
+        torch_config=TorchConfig() if address else _LocalConfig(folder=scratch),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=team.workers,
-            use_gpu="GPU" in team.resources,
-            resources_per_worker=team.resources,
-            placement_strategy="PACK" if "GPU" in team.resources else "SPREAD",
+            num_workers=placement.workers,
+            use_gpu="GPU" in placement.resources,
+            resources_per_worker=placement.resources,
+            placement_strategy="PACK" if "GPU" in placement.resources else "SPREAD",
         ),
         run_config=ray.train.RunConfig(
             storage_path=str(scratch / "runs"),
@@ -69,29 +83,32 @@ def run(order: Order, scratch: Path, send: Callable[[object], None]) -> None:
 def _work(config: dict[str, Any]) -> None:
     """Fit whatever is not finished. Ray calls this again on every worker after it loses one."""
     torch.set_num_threads(config["threads"])
-    mailbox, run = config["mailbox"], ray.train.get_context()
-    context = WorkerContext(
-        ray.train.torch.get_device(), run.get_world_rank(), run.get_world_size()
-    )
+    mailbox, rank = config["mailbox"], ray.train.get_context().get_world_rank()
+    device = ray.train.torch.get_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # where graphs are captured
+    # Every worker must take part in making each group, even those that it is not in.
+    groups: dict[tuple[int, ...], Any] = {t: dist.new_group(list(t)) for t in config["teams"]}
+    fetch, done = lru_cache(1)(_fetch), set[str]()
 
     def post(event: Event | PrpdError) -> None:
         ray.get(mailbox.post.remote(event))
 
     try:
-        data = _fetch(config["data"])
-        finished, checkpoints = ray.get(mailbox.progress.remote())
-        for plan in config["plans"]:
-            if plan.kind not in finished:
-                fitted = fit(plan, data, post, checkpoints.pop(plan.kind, None), context)
-                if context.rank == 0:
-                    post(fitted)
+        while task := ray.get(mailbox.take.remote(rank, done)):
+            team = task.ranks
+            context = WorkerContext(device, team.index(rank), len(team), groups.get(team))
+            fitted = fit_network(task, fetch(config["data"][task.data]), post, context)
+            if context.rank == 0:
+                post(fitted)
+            done.add(task.name)
     except PrpdError as error:  # a restart would only repeat it
         post(error)
 
 
-def _fetch(reference: "ray.ObjectRef[Data]") -> Data:
+def _fetch(reference: "ray.ObjectRef[bytes]") -> Data:
     try:
-        data: Data = ray.get(reference)
+        data: Data = pickle.loads(ray.get(reference))
         data.training.sample(1)
     except Exception as error:
         raise PrpdError(
