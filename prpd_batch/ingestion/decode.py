@@ -4,6 +4,7 @@ import json
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from prpd_batch.errors import PrpdError, RejectedError, UsageError
 from prpd_batch.ingestion.inventory import Item, item_of
 from prpd_batch.locations import Location, absolute
+from prpd_batch.pd.inputs import TRAIN_PULSES
+from prpd_batch.pd.labels import sources_in
 from prpd_batch.pd.patterns import Pattern, bin_recording
 from prpd_batch.pd.pulses import Pulses
 from prpd_batch.pd.units import UNITS, Scale
@@ -174,7 +177,9 @@ def write_images(
 
 
 def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
-    columns, patterns, is_binned = _bin(archive, scales or item.scales, item, _compress)
+    labels = item.entry.labels
+    compress = partial(_compress, teaches=bool(labels) and len(sources_in(labels)) < 2)
+    columns, patterns, is_binned = _bin(archive, scales or item.scales, item, compress)
     columns["head_key"] = _head_key(archive, item.file_set.files[0])
     rows, images = map(list, zip(*patterns, strict=True))
     size = sum(len(chunk) for chunks in images for chunk in chunks)
@@ -240,11 +245,17 @@ def _refuse_volts(pulses: Pulses) -> None:
         )
 
 
-def _compress(pattern: Pattern) -> tuple[tuple[Any, ...], Compressed]:
-    fields = vars(pattern)
+def _compress(pattern: Pattern, *, teaches: bool) -> tuple[tuple[Any, ...], Compressed]:
+    """Pulses are kept only if training can use them. An image that is left out reads as zeros."""
+    train, fields = pattern.pulse_train, dict(vars(pattern), pulse_train=None)
+    if teaches and train.size:
+        fields["pulse_train"] = np.pad(train, ((0, 0), (0, TRAIN_PULSES - train.shape[1])))
+    if not pattern.gaps.any():
+        fields["gaps"] = None
     # Blosc shrinks a buffer of the image's size in place. Kept as it is, each would pin a hole.
     images = tuple(
-        bytes(memoryview(stack.compress(fields[name]))) for name, stack in IMAGES.items()
+        b"" if fields[name] is None else bytes(memoryview(stack.compress(fields[name])))
+        for name, stack in IMAGES.items()
     )
     return tuple(fields[name] for name in PATTERN_COLUMNS), images
 

@@ -16,6 +16,7 @@ from prpd_batch.ingestion.decode import decode_file
 from prpd_batch.locations import Location, replacing
 from prpd_batch.model.choice import Choice, choose_model
 from prpd_batch.model.setups import HOW_TO_CHECK
+from prpd_batch.pd.gaps import NO_TRAIN
 from prpd_batch.pd.inputs import Inputs
 from prpd_batch.pd.patterns import Pattern
 from prpd_batch.pd.shares import SourceQuantities
@@ -147,7 +148,8 @@ def _decode(
     """Each pattern comes apart from its compressed `counts`, or a long file would fill memory."""
 
     def shrink(pattern: Pattern) -> tuple[Pattern, bytes]:
-        return replace(pattern, counts=np.empty(0, np.uint32)), _COUNTS.compress(pattern.counts)
+        small = replace(pattern, counts=np.empty(0, np.uint32), pulse_train=NO_TRAIN)
+        return small, _COUNTS.compress(pattern.counts)
 
     try:
         return decode_file(path, unit, layout, shrink)

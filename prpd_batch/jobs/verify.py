@@ -14,7 +14,7 @@ from prpd_batch.locations import Location
 from prpd_batch.pd.units import Scale
 from prpd_batch.readers.archive import Archive
 from prpd_batch.store.invariants import broken_invariants
-from prpd_batch.store.patterns import IMAGES, PATTERNS, pattern_rows
+from prpd_batch.store.patterns import IMAGES, PATTERNS, TIMED_IMAGES, pattern_rows
 from prpd_batch.store.recordings import RECORDINGS, rows_in_state
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
@@ -77,6 +77,8 @@ def _compare(snapshot: Snapshot, row: Any) -> bool:
         for column, (name, stack) in enumerate(IMAGES.items()):
             [image] = stack.read(snapshot, numbers[position : position + 1])
             pulses += int(image.sum()) if name == "counts" else 0
+            if name in TIMED_IMAGES and not (image.any() and images and images[position][column]):
+                continue
             if images and not np.array_equal(image, stack.expand(images[position][column])):
                 raise PrpdError(f"its stored {name} differs from a new decoding.")
     if pulses != row.pulses * len(scales):

@@ -204,6 +204,12 @@ def log_image(levels: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], int]:
     return image, base + LOWEST_OCTAVE * ROWS_PER_OCTAVE
 
 
+def levels_of(size: NDArray[np.float32], phase: NDArray[np.float64]) -> NDArray[np.uint32]:
+    cell = np.empty(len(size), np.uint32)
+    _locate_level(size, phase, 0.0, cell)
+    return cell // np.uint32(LOG_PHASE_BINS)
+
+
 def log_cells(
     size: NDArray[np.float32], phase: NDArray[np.float64], shift: float, log_base: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -1,6 +1,6 @@
 """The shapes of a pattern, the small images that models read in its place, and their answer."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 CHARGE_BINS, PHASE_BINS = 400, 500
 BINARY_SIZE = 100
 LOG_ROWS, LOG_PHASE_BINS, ROWS_PER_OCTAVE = 160, 64, 8
+GAP_ROWS, GAP_COLUMNS, GAP_BINS = 40, 32, 7
 WINDOW_S = 60.0
+TRAIN_PULSES = 2**15  # only so many of a window's first pulses are timed
 
 # The store and every model record this. Change it with anything that changes the images.
 PREPROCESSING = "binary-100x100-1,log-160x64-1"
@@ -28,12 +30,15 @@ class Inputs:
     recording: NDArray[np.int64]  # (n,)
     window: NDArray[np.int32]  # (n,): 0 for a recording's first
     duration_s: NDArray[np.float64]  # (n,): of the window; NaN if unknown
+    # (n, 40, 32 * 7): the timed pulses by half octave from the lowest row of `log_counts` that is
+    # in use, by phase, and by their gap to the last like pulse. All zero, or None, without times.
+    gaps: NDArray[np.uint16] | None = None
 
     def __len__(self) -> int:
         return len(self.recording)
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "Inputs":
-        return Inputs(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Inputs(**{name: v[rows] for name, v in vars(self).items() if v is not None})
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,10 @@ from prpd_batch.pd.binning import (
     log_image,
     tally_pulses,
 )
-from prpd_batch.pd.inputs import CHARGE_BINS, ROWS_PER_OCTAVE, WINDOW_S
+from prpd_batch.pd.gaps import NO_TRAIN, PulseTrain, gap_image, pulse_train
+from prpd_batch.pd.inputs import CHARGE_BINS, ROWS_PER_OCTAVE, TRAIN_PULSES, WINDOW_S
 from prpd_batch.pd.noise import binarise, noise_rows
-from prpd_batch.pd.pulses import MAX_PULSES, Block, Pulses
+from prpd_batch.pd.pulses import MAX_PULSES, RECORD, Block, Pulses
 from prpd_batch.pd.quantities import Quantities, measure, run_meter
 from prpd_batch.pd.scales import choose_scales
 from prpd_batch.pd.timing import TimedPulses, Timing, read_timing
@@ -38,7 +39,7 @@ from prpd_batch.pd.units import DECIBELS, UNITS, linear, tidy
 
 MAX_WINDOWS = 10_080  # a week
 _SLACK_S = 1.0  # a sliver this short joins its neighbour, and times may jitter by as much
-_SLOW_HZ, _FEWEST_CYCLES = 1.0, 6
+_USUAL_HZ, _SLOW_HZ, _FEWEST_CYCLES = 50.0, 1.0, 6
 _SURVEY_BLOCKS = 8
 _TYPICAL_COULOMBS, _MAX_COULOMBS = (1e-16, 1e-5), 1e-3
 
@@ -50,6 +51,8 @@ class Pattern:
     counts: NDArray[np.uint32]
     binary: NDArray[np.uint8]
     log_counts: NDArray[np.uint32]
+    gaps: NDArray[np.uint16]
+    pulse_train: PulseTrain  # of the window, with its first scale alone
     log_base: int
     window: int
     start_s: float
@@ -117,6 +120,14 @@ class _Pass:
         self.scales = np.array([tidy(scale / self.factor) for scale in scales], np.float64)
         self.totals, self.pulses, self.latest_s = np.zeros(4), 0, math.nan
         self.digest = xxhash.xxh3_128()
+        self.frequency_hz = pulses.frequency_hz if pulses.frequency_hz > 0 else _USUAL_HZ
+        room = TRAIN_PULSES if len(scales) and not math.isnan(pulses.start_s) else 0
+        self._first, self._kept = Block(np.empty(room, RECORD), np.empty(room)), 0
+
+    def train(self) -> PulseTrain:
+        """The first pulses of the window whose tally was the last to be yielded."""
+        first, self._kept = Block(*(part[: self._kept] for part in self._first)), 0
+        return pulse_train(first, self.factor, self.shift, self.frequency_hz)
 
     def tallies(self, blocks: Iterable[Block], windows: Sequence[_Window]) -> Iterator[Tally]:
         number, tally = 0, self._empty(windows[0])
@@ -130,6 +141,7 @@ class _Pass:
                     *(records, phase, span_s, self.factor, self.shift, self.scales),
                     *(tally.counts, tally.levels, tally.peaks, self.totals),
                 )
+                self._keep(Block(records, phase), taken)
                 if taken == len(phase):
                     break
                 records, phase = records[taken:], phase[taken:]
@@ -145,6 +157,13 @@ class _Pass:
         # A survey is one long window, and has no use for its peaks.
         span_s = window.end_s - window.start_s if len(self.scales) else _SLACK_S
         return Tally.empty(len(self.scales), span_s)
+
+    def _keep(self, block: Block, count: int) -> None:
+        if count := min(count, len(self._first.phase) - self._kept):
+            for kept, part in zip(self._first, block, strict=True):
+                # As bytes, since numpy copies records field by field.
+                kept[self._kept : self._kept + count].view("u1")[:] = part[:count].view("u1")
+            self._kept += count
 
     def _note(self, block: Block) -> None:
         self.pulses += len(block.phase)
@@ -185,7 +204,7 @@ def bin_recording[T](
         in_one_window = 0.0
         for number, tally in enumerate(run.tallies(pulses.blocks(), windows)):
             overview = _Overview.of(tally.levels, windows[number].duration_s)
-            patterns += map(keep, _patterns(tally, overview, guess, number, windows))
+            patterns += map(keep, _patterns(tally, run.train(), overview, guess, number, windows))
             run_meter(tally.peaks, meter)
             if len(windows) > 1 and in_one_window < FAINT:
                 _, window = overview.explained(pulses, windows[number].duration_s)
@@ -205,7 +224,7 @@ def bin_recording[T](
     if timed:
         first = partial(_first_pulses, pulses, overview.log_base, run.shift)
         spans_s = [(window.start_s, window.duration_s) for window in windows]
-        timing = read_timing(whole, context, first, spans_s, pulses.frequency_hz, in_one_window)
+        timing = read_timing(whole, context, first, spans_s, run.frequency_hz, in_one_window)
     noise_floor = 0.0 if timing.floor_in_step else _noise_floor(overview, whole)
     return Binned(
         patterns,
@@ -260,17 +279,21 @@ def _survey(
 
 def _patterns(
     tally: Tally,
+    train: PulseTrain,
     overview: _Overview,
     scales: Sequence[float],
     number: int,
     windows: Sequence[_Window],
 ) -> Iterator[Pattern]:
+    gaps = gap_image(train, overview.log_counts, overview.log_base)
     for counts, scale in zip(tally.counts, scales, strict=True):
         binary, removed = binarise(counts, scale, overview.noise, overview.log_base)
         yield Pattern(
             counts=counts[:CHARGE_BINS],
             binary=binary,
             log_counts=overview.log_counts,
+            gaps=gaps,
+            pulse_train=train if scale == scales[0] else NO_TRAIN,
             log_base=overview.log_base,
             window=number,
             start_s=number * windows[0].duration_s if number else 0.0,

@@ -74,7 +74,7 @@ def read_timing(
     `in_one_window` is the strongest evidence that any one window's image gave.
     """
     locked, excess = strengths([trials_by_pulse(whole)])
-    frequency_hz, pulses = frequency_hz if frequency_hz > 0 else 50.0, int(whole.log_counts.sum())
+    pulses = int(whole.log_counts.sum())
     in_doubt = max(locked, excess, in_one_window) >= FAINT and 0 < pulses <= _CYCLE_PULSES
     by_cycle = math.nan
     if in_doubt and not _shows_early(whole, first, pulses, frequency_hz):

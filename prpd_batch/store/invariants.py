@@ -6,7 +6,7 @@ import numpy as np
 
 from prpd_batch.store.diagnoses import diagnosis_tables, scored_rows
 from prpd_batch.store.models import current_model, read_card
-from prpd_batch.store.patterns import IMAGES, PATTERNS
+from prpd_batch.store.patterns import IMAGES, PATTERNS, TIMED_IMAGES
 from prpd_batch.store.recordings import RECORDINGS, rows_in_state
 from prpd_batch.store.snapshot import Snapshot
 
@@ -24,6 +24,8 @@ def _lengths(snapshot: Snapshot) -> Iterator[str]:
         rows = table.length(snapshot)
         for name in names:
             if name in table.columns and not table.has(snapshot, name):
+                continue
+            if name in TIMED_IMAGES and snapshot.format_version == 1:
                 continue
             if (found := snapshot.array(f"{table.path}/{name}").shape[0]) != rows:
                 yield f"{table.path}/{name} has {found:,} rows, not {rows:,}."

@@ -4,6 +4,7 @@ import json
 
 from prpd_batch.store.checksums import CHECKSUM, with_checksum
 from prpd_batch.store.images import Images
+from prpd_batch.store.patterns import add_timed_images
 from prpd_batch.store.snapshot import Snapshot
 
 FORMAT_VERSION = 2
@@ -13,6 +14,7 @@ def migrate(snapshot: Snapshot) -> None:
     if snapshot.format_version == 1:
         for path in snapshot.array_paths():
             _add_checksums(snapshot, path)
+        add_timed_images(snapshot)
         snapshot.set_attrs("", {"format_version": FORMAT_VERSION})
         snapshot.forget()
 

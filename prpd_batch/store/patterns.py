@@ -9,10 +9,14 @@ from prpd_batch.errors import PrpdError
 from prpd_batch.pd.inputs import (
     BINARY_SIZE,
     CHARGE_BINS,
+    GAP_BINS,
+    GAP_COLUMNS,
+    GAP_ROWS,
     LOG_PHASE_BINS,
     LOG_ROWS,
     PHASE_BINS,
     PREPROCESSING,
+    TRAIN_PULSES,
     Inputs,
 )
 from prpd_batch.store.images import Images
@@ -58,8 +62,32 @@ IMAGES = {
             "uint32",
             "all the window's pulses on a logarithmic magnitude axis",
         ),
+        (
+            "gaps",
+            ("gap_charge_bin", "gap_phase_and_bin"),
+            (GAP_ROWS, GAP_COLUMNS * GAP_BINS),
+            "uint16",
+            "the window's first pulses by magnitude, phase and gap to the last like pulse",
+        ),
+        (
+            "pulse_train",
+            ("step_or_level", "pulse"),
+            (2, TRAIN_PULSES),
+            "int32",
+            "a labelled window's first pulses: 4096ths of a cycle since the last, and level",
+        ),
     ]
 }
+# These are zero wherever times are not known or not kept. A store of format 1 lacks them.
+TIMED_IMAGES = ("gaps", "pulse_train")
+_INPUT_IMAGES = ("binary", "log_counts", "gaps")
+
+
+def add_timed_images(snapshot: Snapshot) -> None:
+    """To a store of format 1. Its patterns have no times until they are read again."""
+    for name in TIMED_IMAGES:
+        IMAGES[name].create(snapshot)
+        IMAGES[name].resize(snapshot, PATTERNS.length(snapshot))
 
 
 def require_same_preprocessing(
@@ -82,14 +110,14 @@ def pattern_rows(snapshot: Snapshot, recordings: ArrayLike) -> NDArray[np.int64]
 
 
 def read_inputs(
-    snapshot: Snapshot, patterns: ArrayLike, images: Iterable[str] = ("binary", "log_counts")
+    snapshot: Snapshot, patterns: ArrayLike, images: Iterable[str] = _INPUT_IMAGES
 ) -> Inputs:
     """The model inputs of these patterns. An image not named is all zero and takes no memory."""
     rows = np.asarray(patterns, np.int64)
     stacks = {
         name: np.broadcast_to(np.zeros((), stack.dtype), (len(rows), *stack.shape))
         for name, stack in IMAGES.items()
-        if name != "counts"
+        if name in _INPUT_IMAGES
     } | {name: IMAGES[name].read(snapshot, rows) for name in images}
     table = PATTERNS.read(snapshot, ["log_base", "recording", "window", "duration_s"], rows)
     return Inputs(**stacks, **{str(name): table[name].to_numpy() for name in table})

@@ -1,0 +1,123 @@
+"""The rhythm of a window's first pulses: how long after a pulse of like size each one comes.
+
+Time is counted in cycles of the test voltage, so that 50 Hz and 60 Hz give the same gaps.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prpd_batch.pd.binning import LEVELS_PER_OCTAVE, LOWEST_OCTAVE, levels_of
+from prpd_batch.pd.compiled import compiled
+from prpd_batch.pd.inputs import (
+    GAP_BINS,
+    GAP_COLUMNS,
+    GAP_ROWS,
+    LOG_ROWS,
+    ROWS_PER_OCTAVE,
+    TRAIN_PULSES,
+)
+from prpd_batch.pd.pulses import Block
+
+TICKS = 4096  # in a cycle
+_EDGES_CYCLES = (0.02, 0.08, 0.31, 0.75, 1.25, 8.0)
+_LIKE_ROWS = 2  # quarter octaves, up or down
+_LEVELS_PER_ROW = LEVELS_PER_OCTAVE // ROWS_PER_OCTAVE
+
+# (2, pulses), in order of time: ticks since the last pulse, and levels of magnitude. The ticks
+# up to a pulse, modulo TICKS, are its phase.
+type PulseTrain = NDArray[np.int32]
+
+NO_TRAIN: PulseTrain = np.empty((2, 0), np.int32)
+
+
+def pulse_train(pulses: Block, factor: float, shift: float, frequency_hz: float) -> PulseTrain:
+    """`factor` turns magnitudes into the stored unit, and `shift` is added to each phase."""
+    (records, phase), train = pulses, np.empty((2, len(pulses.phase)), np.int32)
+    if not _count_ticks(records, phase, shift, frequency_hz, train[0]):
+        order = np.argsort(records["seconds"], kind="stable")
+        records, phase = records[order], phase[order]
+        _count_ticks(records, phase, shift, frequency_hz, train[0])
+    train[1] = levels_of(abs(records["magnitude"]) * np.float32(factor), phase)
+    return train
+
+
+@compiled
+def _count_ticks(
+    records: NDArray[np.void],
+    phase: NDArray[np.float64],
+    shift: float,
+    frequency_hz: float,
+    steps: NDArray[np.int32],
+) -> bool:
+    """Phase gives the part of a cycle and the clock only whole ones, so neither need be exact.
+
+    Returns whether the pulses were in order.
+    """
+    in_order, last_tick = True, 0
+    for i in range(len(phase)):
+        tick = int((phase[i] + shift) * TICKS)
+        part = (tick - last_tick) & (TICKS - 1)
+        waited_s = records[i]["seconds"] - records[max(i - 1, 0)]["seconds"]
+        cycles = min(max(waited_s * frequency_hz - part / TICKS + 0.5, 0.0), 2.0**18)
+        steps[i], last_tick = part + TICKS * int(cycles), tick
+        in_order &= waited_s >= 0
+    return in_order
+
+
+@compiled
+def lowest_row(log_counts: NDArray[np.uint32]) -> int:
+    """0 if there is none. Row 0 gathers whatever lies below the image, so it has no shape."""
+    for row in range(1, LOG_ROWS):
+        if log_counts[row].any():
+            return row
+    return 0
+
+
+@compiled
+def place_train(
+    train: PulseTrain, log_counts: NDArray[np.uint32], log_base: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The tick of each pulse that the image shows, and its level above the image's lowest row."""
+    bottom = (log_base - LOWEST_OCTAVE * ROWS_PER_OCTAVE) * _LEVELS_PER_ROW
+    lowest, highest = lowest_row(log_counts) * _LEVELS_PER_ROW, LOG_ROWS * _LEVELS_PER_ROW - 1
+    ticks, levels = np.empty(train.shape[1], np.int64), np.empty(train.shape[1], np.int64)
+    tick = shown = 0
+    for i in range(train.shape[1] if lowest else 0):
+        tick += train[0, i]
+        ticks[shown], levels[shown] = tick, min(train[1, i] - bottom, highest) - lowest
+        shown += levels[shown] >= 0 and train[1, i] > 0
+    return ticks[:shown], levels[:shown]
+
+
+@compiled
+def gap_image(
+    train: PulseTrain, log_counts: NDArray[np.uint32], log_base: int
+) -> NDArray[np.uint16]:
+    ticks, levels = place_train(train, log_counts, log_base)
+    gaps = np.zeros((GAP_ROWS, GAP_COLUMNS, GAP_BINS), np.uint16)
+    rows, columns = levels // (LEVELS_PER_OCTAVE // 4), (ticks % TICKS) // (TICKS // GAP_COLUMNS)
+    count_gaps(ticks, rows, columns, 1.0, gaps)
+    return gaps.reshape(GAP_ROWS, -1)
+
+
+@compiled
+def count_gaps[T: np.number](
+    ticks: NDArray[np.int64],
+    rows: NDArray[np.int64],
+    columns: NDArray[np.int64],
+    pace: float,
+    gaps: NDArray[T],
+) -> None:
+    """Add the first pulses to (half octaves, GAP_COLUMNS, GAP_BINS). `rows` are quarter octaves.
+
+    `pace` makes the gaps so many times shorter.
+    """
+    a, b, c, d, e, f = [int(edge * TICKS * pace) for edge in _EDGES_CYCLES]
+    last_like = np.full(2 * (GAP_ROWS + _LIKE_ROWS), -(2**40))
+    for i in range(min(len(ticks), TRAIN_PULSES)):
+        row = np.uint64(rows[i])  # unsigned, so that no index is tested for a wrap
+        gap = ticks[i] - last_like[row + np.uint64(_LIKE_ROWS)]
+        for near in range(2 * _LIKE_ROWS + 1):
+            last_like[row + np.uint64(near)] = ticks[i]
+        longer = (gap > a) + (gap > b) + (gap > c) + (gap > d) + (gap > e) + (gap > f)
+        gaps[row >> np.uint64(1), np.uint64(columns[i]), np.uint64(longer)] += 1
