@@ -69,6 +69,9 @@ def train(
     effort: Annotated[
         float, Option(metavar="FACTOR", help="Scale the number of steps: 0.1 for a quick look.")
     ] = 1.0,
+    folds: Annotated[
+        int | None, Option(metavar="K", help="Also cross-validate by group, with K more fits.")
+    ] = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
@@ -76,7 +79,13 @@ def train(
     from prpd_batch.jobs.train import train
 
     result = train(
-        model or (), workers=workers, address=address, seed=seed, effort=effort, store=store
+        model or (),
+        workers=workers,
+        address=address,
+        seed=seed,
+        effort=effort,
+        folds=folds,
+        store=store,
     )
     show(result, as_json)
 
@@ -104,7 +113,7 @@ def promote(
     model: Annotated[
         str | None, Option(metavar="NAME_OR_ID", help="The same, spelt as for score and export.")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Compare, and change nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only compare, and list changes.")] = False,
     force: Annotated[bool, Option("--force", help="Promote it even if it is worse.")] = False,
     workers: options.DaskWorkers = None,
     scheduler: options.Scheduler = None,

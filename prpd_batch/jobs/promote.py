@@ -5,14 +5,16 @@ from dataclasses import dataclass, field, replace
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import PrpdError
 from prpd_batch.locations import Location
-from prpd_batch.model.comparison import best_kind, compare
+from prpd_batch.model.comparison import Changes, best_kind, changed_diagnoses, compare
 from prpd_batch.model.scoring import Scorer
 from prpd_batch.model.setups import SetupCheck, unchecked_advice
 from prpd_batch.model.starter import resolve_or_start
 from prpd_batch.pd.accuracy import Accuracy
-from prpd_batch.reporting.tables import comparison
+from prpd_batch.reporting.tables import aligned, comparison
 from prpd_batch.store.models import current_model
 from prpd_batch.store.repository import Store
+
+_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Promotion:
     lost_classes: list[str] = field(default_factory=list)  # that only the previous model knows
     accuracy: list[Accuracy] = field(default_factory=list)  # the previous model's first
     setups: list[SetupCheck] = field(default_factory=list)  # of the candidate, once promoted
+    changes: Changes = field(default_factory=Changes)
 
     @property
     def exit_code(self) -> int:
@@ -34,7 +37,7 @@ class Promotion:
     def summary(self) -> str:
         if self.previous == self.candidate:
             return f"{self.candidate} is already the current model."
-        lines = [comparison(self.accuracy), ""]
+        lines = [comparison(self.accuracy), "", *self._change_lines()]
         lines += [f"WARNING: {self.candidate} {fault}." for fault in self.worse]
         if self.lost_classes:
             lines.append(f"WARNING: {self.candidate} cannot name {', '.join(self.lost_classes)}.")
@@ -45,6 +48,20 @@ class Promotion:
         if self.previous:
             lines.append(f"To go back: prpd-batch promote {self.previous}")
         return "\n".join(lines + unchecked_advice(self.setups))
+
+    def _change_lines(self) -> list[str]:
+        changes, verb = self.changes, "changed" if self.promoted else "would change"
+        if not changes.compared:
+            return []
+        lines = [f"{changes.changed:,} of the {changes.compared:,} diagnoses compared {verb}."]
+        if changes.changed:
+            lines[0] += f" Of those, {changes.now_healthy:,} to healthy."
+            counts = [[f"  {words}", f"{count:,}"] for words, count in changes.counts.items()]
+            lines += [aligned(counts[:_SHOWN]), ""]
+            lines += [f"  {c.path}: {c.before} -> {c.after}" for c in changes.recordings[:_SHOWN]]
+        if changes.changed > _SHOWN:
+            lines.append(f"With --json, every count and {len(changes.recordings):,} recordings.")
+        return [*lines, ""]
 
 
 def promote(
@@ -64,6 +81,13 @@ def promote(
         return Promotion(previous, candidate)
     scorer = Scorer(opened, load_catalog().media, workers, scheduler)
     result = Promotion(previous, candidate, **compare(scorer, previous, candidate)._asdict())
-    if dry_run or (result.worse and not force):
-        return replace(result, refused=not dry_run)
-    return replace(result, promoted=True, setups=scorer.make_current(candidate, previous).setups)
+    if result.worse and not (force or dry_run):  # not worth diagnosing the whole store with
+        result = replace(result, refused=True)
+    elif dry_run:
+        scorer.score(candidate)
+    else:
+        setups = scorer.make_current(candidate, previous).setups
+        result = replace(result, promoted=True, setups=setups)
+    if previous is None:
+        return result
+    return replace(result, changes=changed_diagnoses(opened.read(), previous, candidate))

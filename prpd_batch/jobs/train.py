@@ -10,16 +10,17 @@ from prpd_batch.labels import settle
 from prpd_batch.learn.kinds import KINDS
 from prpd_batch.locations import Location
 from prpd_batch.model.accuracy import held_out, record_accuracy
+from prpd_batch.model.folds import Folds
 from prpd_batch.model.scoring import Scorer
 from prpd_batch.model.training import fit_models
 from prpd_batch.model.training_set import choose_training_set
-from prpd_batch.pd.accuracy import Accuracy
-from prpd_batch.reporting.tables import comparison
+from prpd_batch.pd.accuracy import Accuracy, CrossValidation
+from prpd_batch.reporting.tables import comparison, cross_validation_table
 from prpd_batch.store.models import current_model
 from prpd_batch.store.patterns import require_same_preprocessing
 from prpd_batch.store.repository import Store
 
-MAX_EFFORT, MAX_WORKERS, MAX_SEED = 1000, 1024, 2**32 - 1
+MAX_EFFORT, MAX_WORKERS, MAX_SEED, MAX_FOLDS = 1000, 1024, 2**32 - 1, 100
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Training:
     leaky_groups: list[str]
     simulated: bool
     accuracy: list[Accuracy]
+    cross_validation: CrossValidation | None = None
 
     def summary(self) -> str:
         origin = "simulated" if self.simulated else "measured"
@@ -45,7 +47,10 @@ class Training:
             lines.append(f"Unvalidated, with no group to spare: {', '.join(self.unvalidated)}.")
         if self.leaky_groups:
             lines.append(f"Leaky split: {len(self.leaky_groups)} group(s) also hold test data.")
-        lines += ["", comparison(self.accuracy), "", f"The current model is {self.current}."]
+        lines += ["", comparison(self.accuracy), ""]
+        if self.cross_validation:
+            lines += [cross_validation_table(self.cross_validation), ""]
+        lines.append(f"The current model is {self.current}.")
         if self.current not in self.models.values():
             best = next(iter(self.models.values()))
             lines.append(f"To compare and replace it: prpd-batch promote {best}")
@@ -59,21 +64,25 @@ def train(
     address: str | None = None,
     seed: int = 0,
     effort: float = 1.0,
+    folds: int | None = None,
     store: Location | None = None,
 ) -> Training:
     """Fit these kinds of model (by default all), and score the held-out recordings with each.
 
     With `workers` or `address` the loop runs under Ray Train. `effort` scales its number of steps.
     A model that the store already has, from the same data and settings, is not fitted again.
+    `folds` also cross-validates each kind by group, with as many more fits, which are not kept.
     """
     kinds = _kinds([models] if isinstance(models, str) else list(models))
-    _check_settings(workers, seed, effort)
+    _check_settings(workers, seed, effort, folds)
     opened = Store(store_location(store))
     scorer = Scorer(opened, load_catalog().media)
     require_same_preprocessing(opened.read())
     opened.write("Settle labels", partial(settle, rows=[]))  # a no-op, but in an older store
     chosen = choose_training_set(opened.read())
-    ids, reused = fit_models(opened, chosen, kinds, seed, effort, workers, address)
+    crossed = Folds(opened.read(), folds, scorer.media) if folds else None
+    trials = crossed.trials if crossed else []
+    ids, reused = fit_models(opened, chosen, kinds, seed, effort, workers, address, trials)
     for model_id in ids.values():
         scorer.score(model_id, held_out(opened.read(), model_id).index)
     scorer.replace_starter(ids[kinds[0]])
@@ -87,6 +96,7 @@ def train(
         leaky_groups=list(chosen.split.leaky_groups),
         simulated=chosen.simulated,
         accuracy=record_accuracy(opened, ids.values()),
+        cross_validation=crossed.result(kinds) if crossed else None,
     )
 
 
@@ -98,7 +108,9 @@ def _kinds(asked: list[str]) -> list[str]:
     return [kind for kind in KINDS if kind in asked or not asked]
 
 
-def _check_settings(workers: int | None, seed: int, effort: float) -> None:
+def _check_settings(workers: int | None, seed: int, effort: float, folds: int | None) -> None:
+    if folds is not None and not 2 <= folds <= MAX_FOLDS:
+        raise UsageError(f"--folds must be from 2 to {MAX_FOLDS}, not {folds}.")
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise UsageError(f"--workers must be from 1 to {MAX_WORKERS}, not {workers}.")
     if not 0 <= seed <= MAX_SEED:

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from prpd_batch.learn.protocol import Recipe
 
+# The batch that is still of use grows as the root of a fit's steps, so n workers need n * n times:
+LEAST_STEPS = 300
 MOST_SHARING = 8
-LEAST_STEPS = 600  # with fewer, a larger batch no longer makes up for them
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def share_out(recipes: Mapping[str, Recipe], workers: int) -> dict[str, tuple[in
     teams, first = {}, 0
     for name, recipe in long.items():
         steps = recipe.epochs * recipe.steps_per_epoch
-        size = min(workers // len(long), steps // LEAST_STEPS, MOST_SHARING)
+        size = min(workers // len(long), math.isqrt(steps // LEAST_STEPS), MOST_SHARING)
         if size > 1:
             teams[name] = tuple(range(first, first + size))
             first += size

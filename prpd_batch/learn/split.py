@@ -1,6 +1,7 @@
 """Which recordings a model is fitted on, and which tell it when to stop."""
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,16 +30,21 @@ class Split:
     leaky_groups: tuple[str, ...]  # groups that are used here and also hold test recordings
 
 
+def is_test(recordings: pandas.DataFrame) -> "pandas.Series[bool]":
+    """Marked so, or with a blank `split` in the `group` of one that is."""
+    group, asked = recordings["group"], recordings["split"]
+    return group.isin(group[asked == "test"]) & (asked != "train")
+
+
 def split_recordings(recordings: pandas.DataFrame) -> Split:
     """Split by the columns `labels`, `group` and `split`. No seed: models stay comparable."""
     labels, group, asked = recordings["labels"], recordings["group"], recordings["split"]
     if (labels == "").all():
         raise UsageError(f"No recording has labels, so there is nothing to learn. {_HOW_TO_LABEL}")
     single = labels.isin([text for text in labels.unique() if text and len(sources_in(text)) < 2])
-    allowed = single & (asked != "test")
+    allowed, follows = single & (asked != "test"), is_test(recordings)
     in_test_group = group.isin(group[asked == "test"])
-    # A blank split follows its group into test, unless its class would have nothing left.
-    follows = in_test_group & (asked != "train")
+    # A class that would have nothing left keeps its recordings with a blank split.
     used = allowed & (~follows | ~labels.isin(labels[allowed & ~follows]))
 
     names = sorted(labels[used].unique())
@@ -66,8 +72,7 @@ def split_recordings(recordings: pandas.DataFrame) -> Split:
 
 def _validation_groups(counts: pandas.DataFrame) -> list[str]:
     """Add the group that helps most until none helps. `counts` is groups by classes."""
-    # Ties go by a digest of the name, which favours neither the first assets nor the oldest days.
-    names = sorted(counts.index, key=lambda name: (zlib.crc32(name.encode()), name))
+    names = _shuffled(counts.index)
     remaining = counts.loc[names].to_numpy()
     total = remaining.sum(axis=0)
     aim = np.minimum(VALIDATION_SHARE, VALIDATION_RECORDINGS / total)
@@ -83,6 +88,32 @@ def _validation_groups(counts: pandas.DataFrame) -> list[str]:
         held, remaining = options[best], np.delete(remaining, best - 1, axis=0)
         chosen.append(names.pop(best - 1))
     return chosen
+
+
+def fold_groups(recordings: pandas.DataFrame, folds: int) -> list[list[str]]:
+    """Deal out the groups so that each of the `labels` is spread as evenly as it can be."""
+    counts = pandas.crosstab(recordings["group"], recordings["labels"])
+    if len(counts) < folds:
+        fewer = f"Use --folds {len(counts)}, label" if len(counts) > 1 else "Label"
+        raise UsageError(
+            f"Too few groups for {folds} folds: only {len(counts)} hold recordings that have a "
+            f"label of their own, not their family's, and are not test. {fewer} recordings from "
+            "more assets, or name finer independent groups (such as days or specimens) in the "
+            "manifest's `group` column."
+        )
+    shares = (counts / counts.sum()).loc[_shuffled(counts.index)]
+    shares = shares.iloc[np.argsort(-shares.sum(axis=1).to_numpy(), kind="stable")]
+    held, dealt = np.zeros((folds, shares.shape[1])), [list[str]() for _ in range(folds)]
+    for name, share in zip(shares.index, shares.to_numpy(), strict=True):
+        emptiest = np.lexsort([held.sum(axis=1), held @ share])[0]
+        held[emptiest] += share
+        dealt[emptiest].append(name)
+    return [sorted(names) for names in dealt]
+
+
+def _shuffled(names: Iterable[str]) -> list[str]:
+    """By a digest, so that ties favour neither the first assets nor the oldest days."""
+    return sorted(names, key=lambda name: (zlib.crc32(name.encode()), name))
 
 
 def whole_windows(patterns: pandas.DataFrame) -> "pandas.Series[bool]":

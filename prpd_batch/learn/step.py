@@ -89,7 +89,7 @@ class Stepper:
         else:
             self._graph.replay()
         if self._shared is not None:
-            self.context.add_up(self._shared)
+            self.context.add_up(self._shared.div_(self.context.workers))
             self._update()
 
     @torch.no_grad()
@@ -106,7 +106,7 @@ class Stepper:
         with autocast(self.device):
             assessment = self.network.assess(batch)
         self.sums += tally(assessment)
-        (assessment.loss / self.context.workers).backward()
+        assessment.loss.backward()
         if self._shared is None:
             self._update()
 

@@ -86,7 +86,7 @@ def fit_models(
         if wanted:
             run = _Run(store, [one.chosen for one in sets], list(wanted.values()))
             run.fit(ray() if workers or address else None)
-            checkpoints.delete_checkpoints(store, run.owners)
+    checkpoints.delete_checkpoints(store, {*ids.values(), *wanted})
     return ids, [model_id for model_id in ids.values() if model_id in known]
 
 
@@ -138,10 +138,10 @@ class _Run:
         self._store, self._sets = store, sets
         self._read = lru_cache(1)(lambda position: sets[position].read())
         self._tasks = {
-            one.card.id: [f"{one.card.id}-{n}" for n in range(count_networks(one.plan))]
+            one.card.id: [f"{one.card.id}/{n}" for n in range(count_networks(one.plan))]
             for one in wanted
         }
-        self.owners = {name: one for one in wanted for name in self._tasks[one.card.id]}
+        self._owners = {name: one for one in wanted for name in self._tasks[one.card.id]}
         self._finished: dict[str, bytes] = {}
 
     def fit(self, ray: Workers | None) -> None:
@@ -149,9 +149,9 @@ class _Run:
         from prpd_batch.learn.hardware import best_device
         from prpd_batch.learn.sharing import WorkerContext, share_out
 
-        kinds = dict.fromkeys(one.plan.kind for one in self.owners.values())
+        kinds = dict.fromkeys(one.plan.kind for one in self._owners.values())
         log.info("Fitting %s on %s patterns.", ", ".join(kinds), f"{len(self._sets[0].training):,}")
-        ticks = dict.fromkeys(self.owners, 0)
+        ticks = dict.fromkeys(self._owners, 0)
         with progress("Training", _TICKS * len(self._tasks)) as advance:
 
             def listen(event: Event) -> None:
@@ -163,32 +163,32 @@ class _Run:
                         return
                     self._finish(event.task, event.state)
                     done = 1
-                reached = int(done * _TICKS / len(self._tasks[self.owners[event.task].card.id]))
+                reached = int(done * _TICKS / len(self._tasks[self._owners[event.task].card.id]))
                 advance(reached - ticks[event.task])
                 ticks[event.task] = reached
 
             if ray is None:
                 alone = WorkerContext(best_device())
-                for task in map(self._task, self.owners):
+                for task in map(self._task, self._owners):
                     listen(fit_network(task, self._read(task.data), listen, alone))
                 return
             recipes = {
                 name: recipe_for(one.plan, len(self._sets[one.data].training))
-                for name, one in self.owners.items()
+                for name, one in self._owners.items()
             }
             teams = share_out(recipes, ray.count)
-            tasks = [self._task(name, teams.get(name, ())) for name in self.owners]
+            tasks = [self._task(name, teams.get(name, ())) for name in self._owners]
             ray.fit(tasks, map(self._read, range(len(self._sets))), listen)
 
     def _task(self, name: str, ranks: tuple[int, ...] = ()) -> Task:
-        one, saved = self.owners[name], checkpoints.read_checkpoint(self._store, name)
+        one, saved = self._owners[name], checkpoints.read_checkpoint(self._store, name)
         return Task(name, one.plan, self._tasks[one.card.id].index(name), one.data, saved, ranks)
 
     def _finish(self, name: str, state: bytes) -> None:
         from prpd_batch.learn.fit import assemble
         from prpd_batch.learn.hardware import best_device
 
-        one, self._finished[name] = self.owners[name], state
+        one, self._finished[name] = self._owners[name], state
         if all(task in self._finished for task in self._tasks[one.card.id]):
             states = [self._finished.pop(task) for task in self._tasks[one.card.id]]
             fitted = assemble(one.plan, self._read(one.data), states, best_device())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from prpd_batch.pd.metrics import Calibration, Metrics, Share
+from prpd_batch.pd.metrics import Calibration, GroupShare, Metrics, Share
 
 # The labelled recordings that a model was not fitted on, the most telling first.
 SUBSETS = {
@@ -52,3 +52,24 @@ class Accuracy:
     fitted_on: str  # measured or simulated
     coverage: Coverage
     subsets: dict[str, Subset]  # those of SUBSETS that hold a scored recording
+
+
+@dataclass(frozen=True)
+class FoldScores:
+    """One kind of model, on recordings whose group its fold left out."""
+
+    single: GroupShare  # exact sets
+    mixtures: GroupShare
+    defects_called_no_pd: GroupShare
+    by_labels: dict[str, GroupShare]  # exact sets
+    by_group: dict[str, Share]
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    folds: list[list[str]]  # the groups that each leaves out
+    recordings: int
+    origin: str
+    too_few_groups: bool  # for intervals that can tell models apart
+    unlearnt: list[str]  # classes that some fold was judged on, and had nothing to learn from
+    models: dict[str, FoldScores]  # by kind

@@ -30,6 +30,13 @@ class Share:
 
 
 @dataclass(frozen=True)
+class GroupShare(Share):
+    """The interval is over `groups`, within each of which the samples may all stand or fall."""
+
+    groups: int
+
+
+@dataclass(frozen=True)
 class SetScores:
     """The samples with one true set of classes: a row of the paper's Tables 3 and 5."""
 
@@ -90,6 +97,31 @@ def share(hit: NDArray[np.bool_]) -> Share:
     centre = (hits + _Z95**2 / 2) / (count + _Z95**2)
     half = _Z95 * math.sqrt(hits * (count - hits) / count + _Z95**2 / 4) / (count + _Z95**2)
     return Share(hits, count, hits / count, max(centre - half, 0.0), min(centre + half, 1.0))
+
+
+def group_share(hit: NDArray[np.bool_], group: NDArray[np.integer]) -> GroupShare:
+    """The interval is a Bayesian bootstrap of the groups, as the beta with its mean and variance.
+
+    Jeffreys' prior adds half a group that is all right and half a group that is all wrong, so a
+    few groups that agree do not vouch for the next.
+    """
+    from scipy.special import betaincinv
+
+    if not len(hit):
+        return GroupShare(0, 0, math.nan, math.nan, math.nan, 0)
+    _, member, counts = np.unique(group, return_inverse=True, return_counts=True)
+    size, value = counts.mean(), float(hit.mean())
+    hits, sizes = np.append(np.bincount(member, hit), [size, 0]), np.append(counts, [size, size])
+    weight = np.append(np.ones(len(counts)), [0.5, 0.5])
+    mean = weight @ hits / (weight @ sizes)
+    variance = weight @ (hits - mean * sizes) ** 2 / (weight @ sizes) ** 2
+    variance *= weight.sum() / (weight.sum() + 1)
+    # Very unequal groups can give more variance than any beta has. They are worth one group.
+    strength = max(mean * (1 - mean) / variance - 1, 2)
+    low, high = betaincinv(mean * strength, (1 - mean) * strength, [0.025, 0.975]).tolist()
+    return GroupShare(
+        int(hit.sum()), len(hit), value, min(low, value), max(high, value), len(counts)
+    )
 
 
 def is_mixture(truth: Sets) -> NDArray[np.bool_]:

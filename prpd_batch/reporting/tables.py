@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from prpd_batch.pd.accuracy import SUBSETS, Accuracy, Subset
+from prpd_batch.pd.accuracy import SUBSETS, Accuracy, CrossValidation, FoldScores, Subset
 from prpd_batch.pd.metrics import Share, set_order
 from prpd_batch.pd.units import format_magnitude
 
@@ -18,6 +18,27 @@ def comparison(accuracies: Sequence[Accuracy]) -> str:
 def accuracy_tables(accuracies: Sequence[Accuracy]) -> str:
     """The comparison, with the paper's tables and the breakdown by charge scale."""
     return "\n\n".join(_sections(accuracies, detailed=True))
+
+
+def cross_validation_table(result: CrossValidation) -> str:
+    groups = sum(map(len, result.folds))
+    lines = [
+        f"== cross-validation: {result.recordings:,} {result.origin} recordings in {groups:,} "
+        f"groups and {len(result.folds)} folds, with no test recording ==",
+        _side_by_side("", {kind: _by_fold(scores) for kind, scores in result.models.items()}),
+        "In brackets: counts, and a 95% interval over the groups that hold such recordings.",
+    ]
+    if result.too_few_groups:
+        lines.append(
+            f"Too few groups: with {groups}, the intervals are too wide to rank close models. "
+            "Labels from more days or assets narrow them, and more from the same ones do not."
+        )
+    if result.unlearnt:
+        lines.append(
+            f"Too few groups hold {', '.join(result.unlearnt)}: a fold had none to learn from, "
+            "and its misses count."
+        )
+    return "\n".join(lines)
 
 
 def subset_tables(subset: Subset) -> dict[str, Column]:
@@ -133,6 +154,20 @@ def _headline(subset: Subset) -> Column:
         "PCR / PCP": f"{metrics.pcr:.3f} / {metrics.pcp:.3f}",
         "Defects called healthy": format_share(subset.defects_called_no_pd),
         "Expected calibration error": f"{subset.calibration.expected_error:.3f}",
+    }
+
+
+def _by_fold(scores: FoldScores) -> Column:
+    shares = {
+        "Single sources: exact set": scores.single,
+        "Mixtures: exact set": scores.mixtures,
+        "Defects called healthy": scores.defects_called_no_pd,
+        **{f"Exact set of {labels}": share for labels, share in scores.by_labels.items()},
+    }
+    return {
+        f"{title}, {share.groups:,} group(s)": format_share(share)
+        for title, share in shares.items()
+        if share.count
     }
 
 

@@ -74,7 +74,7 @@ def embedded(tmp_path_factory):
     store = labelled_store(tmp_path_factory.mktemp("embedded"))
     with private_network() as network:
         job = network.train(store, *TWO, prelude=SHARE, cwd=store.parent, env=os.environ | NO_GPU)
-        wait_until(lambda: list(store.glob("checkpoints/*/state")) or job.poll() is not None, 300)
+        wait_until(lambda: list(store.glob("checkpoints/*/*/state")) or job.poll() is not None, 300)
         assert job.poll() is None, job.stderr.read()
         family, listening = job.children(recursive=True), network.pid and network.listening()
         named(job, "ray::RayTrainWo")[-1].kill()

@@ -2,13 +2,18 @@ import json
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from subprocess import run as run_process
 
 import pytest
 
 import prpd_batch
 from prpd_batch.errors import UsageError
+from prpd_batch.model import comparison
+from prpd_batch.model.loaded import LoadedModel
+from prpd_batch.pd import verdict
 from prpd_batch.store.checkpoints import write_checkpoint
+from prpd_batch.store.recordings import read_recordings
 from prpd_batch.store.repository import Store
 from tests.exports import run, write_fleet
 from tests.training.labelled import SPLITS, assert_same_models, cards, labelled_store
@@ -96,7 +101,14 @@ def test_a_store_without_labels_is_told_how_to_add_them(archive, store):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"models": "jiont"}, {"seed": -1}, {"workers": 0}, {"effort": 0}, {"effort": float("nan")}],
+    [
+        {"models": "jiont"},
+        {"seed": -1},
+        {"workers": 0},
+        {"effort": 0},
+        {"effort": float("nan")},
+        {"folds": 1},
+    ],
 )
 def test_impossible_settings_are_refused(clean, settings):
     with pytest.raises(UsageError, match=r"Choose from|must be"):
@@ -132,3 +144,32 @@ def test_promote_compares_on_what_neither_model_was_fitted_on(tmp_path):
         sizes = {name: subset.recordings for name, subset in accuracy.subsets.items()}
         assert sizes == {"test": 8, "validation": 4}
     assert f"To go back: prpd-batch promote {result.previous}" in result.summary()
+
+
+def test_promote_lists_what_would_change_with_the_newly_healthy_first(clean, tmp_path, monkeypatch):
+    monkeypatch.setattr(comparison, "_BLOCK_ROWS", 5)
+    monkeypatch.setattr(comparison, "LISTED_CHANGES", 3)
+    store = shutil.copytree(clean[0], tmp_path / "changing")
+    paths = read_recordings(Store(store).read(), ["path"])["path"].str.partition("-")[0]
+    healthy = {"bay1/corona0", "bay2/void1"}
+    diagnose = LoadedModel.diagnose
+
+    def scripted(model, inputs, about, media):
+        """The current model finds corona everywhere. The other agrees but in bay4 and `healthy`."""
+        said, prediction = diagnose(model, inputs, about, media)
+        names = paths[about.index] if model.card.kind == "joint" else [""] * len(about)
+        status = ["no_pd" if name in healthy else "pd" for name in names]
+        labels = ["void" if name.startswith("bay4") else "corona" for name in names]
+        return replace(said, status=status, labels=labels), prediction
+
+    monkeypatch.setattr(LoadedModel, "diagnose", scripted)
+    monkeypatch.setattr(verdict, "RULES_VERSION", -1)  # so that every diagnosis is made again
+    prpd_batch.score(store=store)
+    result = prpd_batch.promote("joint", dry_run=True, store=store)
+
+    changes = result.changes
+    assert (changes.compared, changes.changed, changes.now_healthy) == (16, 6, 2)
+    assert [*changes.counts.items()] == [("pd: corona -> no_pd", 2), ("pd: corona -> pd: void", 4)]
+    assert [change.asset for change in changes.recordings] == ["bay2", "bay1", "bay4"]
+    assert f"{changes.recordings[0].path}: pd: corona -> no_pd" in result.summary()
+    assert prpd_batch.score(store=store).model == clean[1].current
