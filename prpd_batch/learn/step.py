@@ -38,6 +38,8 @@ class Stepper:
         self.optimiser = torch.optim.AdamW(
             groups,
             lr=torch.zeros((), device=device),  # a tensor, so that a captured graph sees it change
+            # Adam's usual memory, counted in samples: workers together take fewer, larger steps.
+            betas=(0.9**context.workers, 0.999**context.workers),
             weight_decay=recipe.weight_decay,
             fused=True,
         )
