@@ -1,22 +1,28 @@
-"""The files in cluster/, by their own validators, and their commands by the real parsers."""
+"""The files in cluster/, by their own validators, by the real parsers, and by running them."""
 
 import json
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import metadata
 from pathlib import Path
 
 import kubernetes_validate
 import pytest
 import typer
 import yaml
+from packaging.specifiers import SpecifierSet
 
+import prpd_batch
 from prpd_batch import __version__
 from prpd_batch.cli import app
 from prpd_batch.jobs.workflow import find_workflow
+from tests.exports import write_fleet
+from tests.training.network import private_network
 
 ROOT = Path(__file__).parents[1]
 CLUSTER = ROOT / "cluster"
@@ -53,9 +59,11 @@ def test_systemd_accepts_the_units():
     assert checked.returncode == 0, checked.stderr
 
 
-def test_shellcheck_accepts_the_slurm_scripts():
+def test_shellcheck_accepts_the_scripts():
     shellcheck = shutil.which("shellcheck", path=Path(sys.executable).parent)
-    checked = subprocess.run([shellcheck, *SCRIPTS], capture_output=True, text=True)
+    checked = subprocess.run(
+        [shellcheck, *SCRIPTS, *ROOT.glob(".ci/*")], capture_output=True, text=True
+    )
     assert checked.returncode == 0, checked.stdout
 
 
@@ -99,13 +107,44 @@ def test_each_file_calls_one_command_that_the_cli_accepts():
             assert find_workflow(parsed.params["workflow"])[0].is_file()
 
 
-def test_dask_accepts_its_commands():
-    from distributed.cli import dask_scheduler, dask_worker
+def test_the_ingest_job_fills_a_store_over_tls_set_up_as_the_manual_says(tmp_path):
+    prpd_batch.init(tmp_path)
+    write_fleet(tmp_path / "archive", 3)
+    manual = (ROOT / "docs/operation.md").read_text()
+    setup = "".join(re.findall(r"^(?:openssl|export DASK).*\n", manual, re.MULTILINE))
+    shown = subprocess.run(["sh", "-ec", f"{setup}env"], capture_output=True, text=True).stdout
+    tls = dict(re.findall(r"^(DASK\w+)=(.*)", shown, re.MULTILINE))
+    with private_network() as network:
+        job = network.sbatch("ingest.sbatch", tmp_path, os.environ | tls)
+        log = job.communicate(timeout=300)[0]
+        assert network.attempts_to_leave() == 0
 
-    parsers = {"scheduler": dask_scheduler.main, "worker": dask_worker.main}
-    for name, *arguments in calls("dask", text_of("slurm/ingest.sbatch")):
-        parsers.pop(name).make_context(name, arguments)
-    assert not parsers
+    assert job.returncode == 0, log
+    assert "Register worker addr: tls://" in log
+    assert prpd_batch.open_store()["recordings"].sizes["recording"] == 3
+
+
+def test_the_ingest_job_fails_at_once_without_a_scheduler(tmp_path):
+    for name in ("dask", "prpd-batch"):
+        (tmp_path / name).write_text(f"#!/bin/sh\n[ {name} != dask ]\n")
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "SLURMD_NODENAME": "a"}
+    command = ["bash", CLUSTER / "slurm/ingest.sbatch"]
+    assert subprocess.run(command, env=env, timeout=30).returncode == 1
+
+
+def test_containers_find_the_gpu_driver_and_keep_to_their_cpu_limit():
+    assert "\nENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64\n" in text_of("Dockerfile")
+    [threads] = PODS[0]["containers"][0]["env"]
+    assert threads["name"] == "OMP_NUM_THREADS"
+    assert threads["valueFrom"]["resourceFieldRef"]["resource"] == "limits.cpu"
+
+
+def test_every_python_that_the_package_allows_is_one_that_ray_supports():
+    allowed = SpecifierSet(metadata("prpd-batch")["Requires-Python"])
+    supported = metadata("ray").get_all("Classifier")
+    for version in allowed.filter(f"3.{minor}" for minor in range(30)):
+        assert f"Programming Language :: Python :: {version}" in supported
 
 
 def test_nothing_runs_as_root_or_overlaps_itself():

@@ -16,7 +16,13 @@ export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
 export DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=120s
 scheduler="tls://${SLURMD_NODENAME}:8786"
 
-dask scheduler --protocol tls --port 8786 --no-dashboard --dashboard-address 127.0.0.1:0 &
+# Slurm ends the scheduler and the workers when the script ends.
+listening="$(mktemp -u)"
+dask scheduler --host "$SLURMD_NODENAME" --protocol tls --port 8786 --scheduler-file "$listening" \
+    --no-dashboard --dashboard-address 127.0.0.1:0 &
+until [[ -e "$listening" ]]; do
+    kill -0 $! || { echo "Dask's scheduler did not start: see its messages above." >&2; exit 1; }
+    sleep 1
+done
 srun dask worker "$scheduler" --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0 &
-sleep 30 # for the scheduler to listen; Slurm ends both when the script ends
 prpd-batch run backfill --scheduler "$scheduler"

@@ -15,6 +15,7 @@ PATH="$(dirname "$(readlink -f "$(command -v prpd-batch)")"):$PATH"
 
 RAY_AUTH_TOKEN="$(openssl rand -hex 32)"
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+export RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT=300 # seconds; 30 is short on a shared file system
 
 # symmetric-run starts Ray on every node, waits for all of them, and runs the command on the head.
 # It exits with 0 even if Ray never started, so the command leaves word of its success.

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import shlex
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ import pytest
 
 from prpd_batch.engines.ray.driver import environment
 
+_SLURM = Path(__file__).parents[2] / "cluster/slurm"
 _UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 # Brings loopback up with SIOCSIFFLAGS, then keeps the namespace until its stdin closes.
 _HOLD = """
@@ -57,6 +59,30 @@ class Network:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return self.start(command, **pipes, **options)
 
+    def sbatch(self, name, site, env, prelude="", arguments=()):
+        """A script of cluster/slurm on one node, with the package installed as a tool is."""
+        if self.pid is None:
+            pytest.skip("a cluster is started only inside a network namespace")
+        tool, path, python = site / "tool", site / "bin", shlex.quote(sys.executable)
+        main = shlex.quote(_TRAIN.format(prelude=prelude))
+        for file, text in {
+            path / "srun": 'exec "$@"',
+            tool / "prpd-batch": f'exec {python} -c {main} "$@" {shlex.join(arguments)}',
+            tool / "dask": f'exec {python} -m dask "$@"',
+            # `ray stop` is for every Ray of the machine.
+            tool / "ray": f'[ "$1" = stop ] || exec {Path(python).with_name("ray")} "$@"',
+        }.items():
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(f"#!/bin/sh\n{text}\n")
+            file.chmod(0o755)
+        (path / "prpd-batch").symlink_to(tool / "prpd-batch")
+        env = env | {"PATH": f"{path}:/usr/bin:/bin"}
+        env |= {"SLURMD_NODENAME": "127.0.0.1", "SLURM_JOB_NUM_NODES": "1"}
+        # As under Slurm, whatever the script leaves running ends with it.
+        job = ["unshare", "--pid", "--mount-proc", "--kill-child", "bash", _SLURM / name]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return self.start(job, cwd=site, env=env, **pipes)
+
     def listening(self):
         """The addresses on which anything in the namespace accepts connections."""
         found = set()
@@ -88,6 +114,14 @@ def private_network():
         yield Network(holder.pid)
 
 
+def cluster_environment(home):
+    env = os.environ | environment(home, embedded=True) | {"RAY_TMPDIR": str(home)}
+    # A cluster's head reports that reporting is off, unless it has nowhere to report to.
+    env |= {"RAY_USAGE_STATS_REPORT_URL": "nowhere", "RAY_AUTH_TOKEN": "a" * 64}
+    # Across nodes torch looks up its peers' names; this keeps the resolver from asking DNS.
+    return env | {"RES_OPTIONS": "attempts:0"}
+
+
 class Cluster:
     """Ray nodes as separate processes. Clients must run in `env`, which holds the token."""
 
@@ -95,11 +129,7 @@ class Cluster:
         if network.pid is None:
             pytest.skip("a Ray cluster is started only inside a network namespace")
         self.network = network
-        self.env = os.environ | environment(home, embedded=True) | {"RAY_TMPDIR": str(home)}
-        # A cluster's head reports that reporting is off, unless it has nowhere to report to.
-        self.env |= {"RAY_USAGE_STATS_REPORT_URL": "nowhere", "RAY_AUTH_TOKEN": "a" * 64}
-        # Across nodes torch looks up its peers' names; this keeps the resolver from asking DNS.
-        self.env |= {"RES_OPTIONS": "attempts:0"}
+        self.env = cluster_environment(home)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.host = network.start([sys.executable, "-c", _NODES], env=self.env, **pipes)
 

@@ -13,7 +13,7 @@ import prpd_batch
 from prpd_batch.learn.superposed.model import Superposed
 from tests.faults import wait_until
 from tests.training.labelled import assert_same_models, cards, labelled_store
-from tests.training.network import Cluster, alive, named, private_network
+from tests.training.network import Cluster, alive, cluster_environment, named, private_network
 
 BRIEF = ("--model", "superposed", "--model", "baseline", "--effort", "0.006")
 TWO = (*BRIEF, "--workers", "2")
@@ -158,7 +158,7 @@ def test_a_cluster_gives_the_embedded_result(embedded, cluster, tmp_path):
     assert cluster.network.attempts_to_leave() == 0
 
 
-def test_what_would_hang_is_refused_and_a_worker_streams_from_the_store(cluster, tmp_path):
+def test_what_would_hang_is_refused(cluster, tmp_path):
     """Side by side, since some of these only wait."""
     store, lost = labelled_store(tmp_path / "kept"), labelled_store(tmp_path / "lost")
     one = ("--model", "superposed", "--effort", "0.0002", "--workers", "1")
@@ -175,13 +175,22 @@ def test_what_would_hang_is_refused_and_a_worker_streams_from_the_store(cluster,
         for job, message in refused[1:]:
             assert message in refusal(job)
         unmounted = cluster.train(lost, *one, prelude=STREAM + UNMOUNT)
-        streaming = cluster.train(store, *one, prelude=STREAM)
         assert "cannot read the training data" in refusal(unmounted)
-        log = streaming.communicate(timeout=300)[1]
         assert refused[0][1] in refusal(refused[0][0])
 
-    assert streaming.returncode == 0, log
+
+def test_the_slurm_script_trains_folds_that_stream_from_the_store(network, tmp_path):
+    store = labelled_store(tmp_path)
+    arguments = ("--model", "superposed", "--effort", "0.0002", "--folds", "2", "--store", "store")
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
+        env = cluster_environment(Path(home)) | NO_GPU
+        job = network.sbatch("train.sbatch", tmp_path, env, STREAM, arguments)
+        log = job.communicate(timeout=300)[0]
+
+    assert job.returncode == 0, log
+    assert "12 measured recordings in 3 groups and 2 folds" in log
     assert len(cards(store)) == 1
+    assert network.attempts_to_leave() == 0
 
 
 def test_too_few_gpus_or_a_node_of_another_version_is_refused(cluster, tmp_path):
