@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,8 +12,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from prpd_batch.errors import PrpdError, RejectedError, UsageError
-from prpd_batch.ingestion.inventory import Item, item_of
+from prpd_batch.ingestion.inventory import Item, item_from_recipe, item_of
 from prpd_batch.locations import Location, absolute
+from prpd_batch.pd.gaps import NO_TRAIN, PulseTrain
 from prpd_batch.pd.inputs import TRAIN_PULSES
 from prpd_batch.pd.labels import sources_in
 from prpd_batch.pd.patterns import Pattern, bin_recording
@@ -121,6 +122,21 @@ def decode_file[T](
     said = json.loads(columns["self_description"] or "{}")
     columns["phase_reference"] = said.get("phase_reference", Entry.phase_reference)
     return columns | {"path": f"{folder}/{file_set.path}", "format": file_set.reader}, patterns
+
+
+def pulse_trains_again(
+    root: str, reading: str, content: str, windows: Collection[int]
+) -> dict[int, PulseTrain]:
+    """Of a stored recording, given its columns. None, unless its files still hold `content`."""
+
+    def keep(pattern: Pattern) -> tuple[int, PulseTrain]:
+        return pattern.window, pattern.pulse_train if pattern.window in windows else NO_TRAIN
+
+    try:
+        columns, trains, _ = _bin(Archive(root), (), item_from_recipe(reading), keep)
+    except Exception:  # zips, remote file systems and parsers each have their own
+        return {}
+    return {w: train for w, train in trains if train.size} if columns["hash"] == content else {}
 
 
 def same_start(one: int, other: int, up_to_bytes: int | None) -> bool:
@@ -250,7 +266,7 @@ def _compress(pattern: Pattern, *, teaches: bool) -> tuple[tuple[Any, ...], Comp
     train, fields = pattern.pulse_train, dict(vars(pattern), pulse_train=None)
     if teaches and train.size:
         fields["pulse_train"] = np.pad(train, ((0, 0), (0, TRAIN_PULSES - train.shape[1])))
-    if not pattern.gaps.any():
+    if not pattern.timed_pulses:
         fields["gaps"] = None
     # Blosc shrinks a buffer of the image's size in place. Kept as it is, each would pin a hole.
     images = tuple(

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prpd_batch.pd.gaps import PulseTrain
 from prpd_batch.pd.inputs import Inputs
 
-# A pattern's inputs take 51 kB, so this many take 0.4 GB.
+# A pattern's inputs take 69 kB, so this many take 0.6 GB.
 POOL_PATTERNS = 8192
 VALIDATION_PATTERNS = 2048
 # Neighbouring rows share a chunk in the store, so a pool is drawn in runs of up to this many.
@@ -22,12 +24,14 @@ class Examples:
     inputs: Inputs
     label: NDArray[np.int64]  # (n,): a position in the model's classes
     group: NDArray[np.int64]  # (n,): equal for patterns that are not independent examples
+    pulse_trains: Sequence[PulseTrain] | None = None  # of their windows; empty without times
 
     def __len__(self) -> int:
         return len(self.label)
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "Examples":
-        return Examples(self.inputs.take(rows), self.label[rows], self.group[rows])
+        trains = _take(self.pulse_trains, np.arange(len(self))[rows])
+        return Examples(self.inputs.take(rows), self.label[rows], self.group[rows], trains)
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,13 @@ class LazyExamples:
     rows: NDArray[np.int64]  # (n,): what `read` calls each pattern
     label: NDArray[np.int64]
     group: NDArray[np.int64]
+    read_trains: Callable[[NDArray[np.int64]], Sequence[PulseTrain] | None] | None = None
 
     @staticmethod
     def of(examples: Examples) -> "LazyExamples":
         rows = np.arange(len(examples), dtype=np.int64)
-        return LazyExamples(examples.inputs.take, rows, examples.label, examples.group)
+        trains = partial(_take, examples.pulse_trains)
+        return LazyExamples(examples.inputs.take, rows, examples.label, examples.group, trains)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,7 +65,13 @@ class LazyExamples:
                 runs = np.arange(len(members)) // run
                 turn[members] = rng.permutation(runs[-1] + 1)[runs] * run
             chosen = np.sort(np.argsort(turn, kind="stable")[:limit])
-        return Examples(self.read(self.rows[chosen]), self.label[chosen], self.group[chosen])
+        rows = self.rows[chosen]
+        trains = self.read_trains(rows) if self.read_trains else None
+        return Examples(self.read(rows), self.label[chosen], self.group[chosen], trains)
+
+
+def _take[T](values: Sequence[T] | None, rows: NDArray[np.int64]) -> list[T] | None:
+    return None if values is None else [values[row] for row in rows]
 
 
 @dataclass(frozen=True)

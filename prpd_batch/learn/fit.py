@@ -94,7 +94,7 @@ def assemble(plan: Plan, data: Data, states: Sequence[bytes], device: torch.devi
 
 def _initial(plan: Plan) -> Model:
     _seed(plan.seed)
-    return build_model(plan.kind, plan.classes, plan.design)
+    return build_model(plan.kind, plan.classes, plan.design).begin()
 
 
 def _dumped(state: dict[str, Any]) -> bytes:

@@ -98,6 +98,10 @@ class Model(nn.Module, ABC):
     def networks(self) -> Sequence[Network]:
         """The submodules to fit, each on its own and in this order."""
 
+    def begin(self) -> Self:
+        """Take the weights that fitting begins with, where those are not random."""
+        return self
+
     def calibrate(self, training: Examples, validation: Examples, device: torch.device) -> None:
         """Set buffers after fitting, in eval mode. `validation` may lack classes, or be empty."""
 

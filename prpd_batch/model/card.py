@@ -11,7 +11,7 @@ from prpd_batch.store.models import read_card
 from prpd_batch.store.snapshot import Snapshot
 
 # Raise it when the same card and weights would give other answers to an older program.
-CARD_VERSION = 2
+CARD_VERSION = 3
 # What a card of version 1 may leave unsaid.
 _FIRST_PREPROCESSING = "binary-100x100-1,log-160x64-1"
 
@@ -66,7 +66,7 @@ def parse_card(attrs: Mapping[str, Any], what: str) -> Card:
             f"program reads up to {CARD_VERSION}. Upgrade prpd-batch."
         )
     if version == 1:
-        design = msgspec.to_builtins(default_design(str(attrs.get("kind"))))
+        design = msgspec.to_builtins(type(default_design(str(attrs.get("kind"))))())
         attrs = {"design": design, "preprocessing": _FIRST_PREPROCESSING, **attrs}
     try:
         return msgspec.convert(attrs, Card)

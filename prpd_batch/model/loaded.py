@@ -81,6 +81,9 @@ class LoadedModel:
         # Few models have met a converter, so its pulses go to the background unasked.
         counts = np.array(list(map(without_converter, windows.log_counts)))
         cleared = replace(windows, log_counts=counts)
+        if windows.gaps is not None:  # they cannot be taken out of the gaps
+            untouched = (counts == windows.log_counts).all(axis=(1, 2), keepdims=True)
+            cleared = replace(cleared, gaps=windows.gaps * untouched)
         named = np.array([[c in sources_in(text) for c in classes] for text in about["labels"]])
         owner = about.index.get_indexer(pandas.Index(windows.recording))
         marked = (about["phase_reference"] == "unknown").to_numpy()[owner]

@@ -175,7 +175,7 @@ def _diagnose(
 ) -> _Diagnosed:
     patterns = pattern_rows(snapshot, about.index)
     # Whatever the model reads, the verdict looks for activity in the logarithmic image.
-    inputs = read_inputs(snapshot, patterns, {model.card.design.image, "log_counts"})
+    inputs = read_inputs(snapshot, patterns, {*model.card.design.images, "log_counts"})
     verdicts, prediction = model.diagnose(inputs, about, media)
     return _Diagnosed(about["conditions"], verdicts, patterns, prediction)
 

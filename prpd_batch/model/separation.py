@@ -26,5 +26,7 @@ def separate_many(
     about = RECORDINGS.read(snapshot, ["pattern_count", "phase_reference"], labels.index)
     batch_of = about["pattern_count"].cumsum() // _BATCH_PATTERNS
     for _, batch in about.assign(labels=labels).groupby(batch_of):
-        inputs = read_inputs(snapshot, pattern_rows(snapshot, batch.index), ["log_counts"])
+        inputs = read_inputs(
+            snapshot, pattern_rows(snapshot, batch.index), model.card.design.images
+        )
         yield from model.separate(inputs, batch)

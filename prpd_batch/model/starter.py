@@ -5,13 +5,13 @@
 
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.model.files import SUFFIX, ModelFile, read_model_file
+from prpd_batch.learn.kinds import STARTER_FILE as STARTER_FILE
+from prpd_batch.model.files import ModelFile, read_model_file
 from prpd_batch.model.loaded import LoadedModel
 from prpd_batch.store.models import (
     STARTER,
@@ -30,8 +30,7 @@ from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
-STARTER_FILE = Path(__file__).with_suffix(SUFFIX)
-_SPECIMENS, _SEED, _EFFORT = 6000, 0, 0.4
+_SPECIMENS, _SEED, _EFFORT = 6000, 0, 0.64
 _BATCH_RECORDINGS, _EMBEDDED_WINDOWS = 1024, 4
 
 

@@ -11,6 +11,7 @@ import xxhash
 
 from prpd_batch.learn.examples import Data, LazyExamples
 from prpd_batch.learn.split import Split, split_recordings, whole_windows
+from prpd_batch.model.pulse_trains import read_pulse_trains
 from prpd_batch.pd.labels import NO_PD
 from prpd_batch.store.patterns import PATTERNS, pattern_rows, read_inputs
 from prpd_batch.store.recordings import read_recordings
@@ -64,7 +65,9 @@ def choose_training_set(snapshot: Snapshot, without: Sequence[str] = ()) -> Trai
     members = recordings.join(split.role.rename("role"), how="inner").sort_values(["path", "hash"])
 
     rows = pattern_rows(snapshot, members.index)
-    patterns = PATTERNS.read(snapshot, ["recording", "duration_s", "charge_scale"], rows)
+    patterns = PATTERNS.read(
+        snapshot, ["recording", "duration_s", "charge_scale", "timed_pulses"], rows
+    )
     patterns = patterns[whole_windows(patterns)].join(members[_DEFINING], on="recording")
     label = (
         pandas.Index(split.classes).get_indexer(pandas.Index(patterns["labels"])).astype(np.int64)
@@ -76,7 +79,9 @@ def choose_training_set(snapshot: Snapshot, without: Sequence[str] = ()) -> Trai
     def examples(role: str) -> LazyExamples:
         chosen = (patterns["role"] == role).to_numpy()
         rows = patterns.index.to_numpy(np.int64)[chosen]
-        return LazyExamples(partial(read_inputs, snapshot), rows, label[chosen], group[chosen])
+        images = partial(read_inputs, snapshot, images=["binary", "log_counts"])
+        trains = partial(read_pulse_trains, snapshot)
+        return LazyExamples(images, rows, label[chosen], group[chosen], trains)
 
     content = patterns.drop(columns="recording").to_csv(index=False, lineterminator="\n")
     digest = xxhash.xxh3_64_hexdigest(content.encode())

@@ -60,6 +60,7 @@ class Pattern:
     charge_scale: float
     above_scale: int
     noise_removed: int
+    timed_pulses: int
 
 
 @dataclass(frozen=True)
@@ -301,6 +302,7 @@ def _patterns(
             charge_scale=scale,
             above_scale=int(counts[CHARGE_BINS].sum()),
             noise_removed=removed,
+            timed_pulses=train.shape[1],
         )
 
 

@@ -36,6 +36,7 @@ PATTERNS = TableSchema(
         "above_scale": Column("uint32", "pulses above the scale, which counts leaves out"),
         "noise_removed": Column("uint32", "pulses that binary leaves out as background noise"),
         "log_base": Column("int32", "row r of log_counts starts at 2**((log_base + r) / 8)"),
+        "timed_pulses": Column("uint32", "the window's first pulses, from which gaps is made"),
     },
 )
 IMAGES = {

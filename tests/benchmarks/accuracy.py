@@ -1,24 +1,27 @@
 """The figures of docs/accuracy.md, on a store of Omicron exports with labels and a test split.
 
-usage: python -m tests.benchmarks.accuracy STORE {models,robustness,separation,starter,unseen}...
+usage: python -m tests.benchmarks.accuracy STORE PART...
 
-All but `starter` need a trained store. `unseen` trains on copies of it.
+The parts are models, brief, robustness, separation, specimens, starter and unseen. All but
+`starter` need a trained store, and `specimens` a simulated one. `unseen` trains on copies of it.
 """
 
 import shutil
 import sys
 import tempfile
 from dataclasses import fields, replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas
 
 import prpd_batch
+from prpd_batch.catalog import DEFAULT_MEDIA
 from prpd_batch.model.accuracy import judged, measure_accuracy
 from prpd_batch.model.loaded import load_model
 from prpd_batch.pd.inputs import Inputs
-from prpd_batch.pd.labels import NO_PD
+from prpd_batch.pd.labels import NO_PD, join_labels, sources_in
 from prpd_batch.pd.patterns import bin_recording
 from prpd_batch.pd.pulses import Block
 from prpd_batch.pd.shares import source_quantities
@@ -26,6 +29,10 @@ from prpd_batch.pd.verdict import HEALTHY_STATUSES
 from prpd_batch.readers import omicron
 from prpd_batch.readers.protocol import Entry, File
 from prpd_batch.reporting.tables import accuracy_tables
+from prpd_batch.simulator.campaign import PAPER_MIXTURES
+from prpd_batch.simulator.exports import write_export
+from prpd_batch.simulator.instrument import record_in_laboratory
+from prpd_batch.simulator.specimens import SOURCES, draw_specimen
 from prpd_batch.store.models import STARTER, current_model, model_ids
 from prpd_batch.store.patterns import read_inputs
 from prpd_batch.store.recordings import RECORDINGS, read_recordings
@@ -33,6 +40,9 @@ from prpd_batch.store.repository import Store
 
 DISTURBANCES = {
     "none": {},
+    "no times": {},
+    "dead time 100 us": {"dead_s": 1e-4},
+    "slots of 1/64 cycle": {"slots": 64},
     **{f"gain x{gain:.2g}": {"gain": gain} for gain in (0.1, 10)},
     **{f"phase {shift:+}": {"shift_deg": shift} for shift in (-30, -15, 15, 30, 120, 180)},
     **{f"length 1/{parts}": {"length": 1 / parts} for parts in (4, 16)},
@@ -69,12 +79,18 @@ def read_pulses(archive, path, unit):
     return omicron.read(lambda file: Path(file.path).open("rb"), files, Entry(unit=unit))
 
 
-def disturbed(pulses, gain=1.0, shift_deg=0.0, length=1.0):
+def disturbed(pulses, gain=1.0, shift_deg=0.0, length=1.0, dead_s=0.0, slots=0):
     end_s = pulses.start_s + length * (pulses.end_s - pulses.start_s)
 
     def blocks():
         for records, phase in pulses.blocks():
             kept = records["seconds"] <= end_s
+            if dead_s:
+                kept &= np.diff(records["seconds"], prepend=-1) > dead_s
+            if slots:
+                slot = (records["seconds"] * pulses.frequency_hz * slots).astype(int)
+                size = pandas.Series(abs(records["magnitude"]))
+                kept &= (size == size.groupby(slot).transform("max")).to_numpy()
             records = records[kept]
             records["magnitude"] *= gain
             yield Block(records, (phase[kept] + shift_deg / 360) % 1)
@@ -82,51 +98,93 @@ def disturbed(pulses, gain=1.0, shift_deg=0.0, length=1.0):
     return bin_recording(replace(pulses, blocks=blocks, end_s=end_s))
 
 
-def answer(model, binned, unit, phase_reference):
+def inputs_of(binned):
     patterns = [vars(pattern) | {"recording": 0} for pattern in binned.patterns]
-    inputs = Inputs(*(np.array([one[f.name] for one in patterns]) for f in fields(Inputs)))
+    return Inputs(*(np.array([one[f.name] for one in patterns]) for f in fields(Inputs)))
+
+
+def answer(model, binned, unit, phase_reference="known", *, timed=True):
+    inputs = inputs_of(binned) if timed else replace(inputs_of(binned), gaps=None)
     about = vars(binned.quantities) | binned.timing | {"sync_fault": binned.sync_fault}
     about |= {"unit": unit, "medium": "", "phase_reference": phase_reference, "checked": True}
     verdicts, _ = model.diagnose(inputs, pandas.DataFrame([about]), {})
     return NO_PD if verdicts.status[0] in HEALTHY_STATUSES else verdicts.labels[0]
 
 
-def robustness(store):
+def robustness(store, changes=DISTURBANCES):
     """Exact sets, in percent, after the test recordings' pulses are changed."""
     snapshot = Store(store).read()
     model, rows = (
         load_model(snapshot, current_model(snapshot)),
         tested(snapshot, "archive", "path", "unit"),
     )
-    said = pandas.DataFrame("", rows.index, list(DISTURBANCES))
+    said = pandas.DataFrame("", rows.index, list(changes))
     for row in rows.itertuples():
         pulses = read_pulses(row.archive, row.path, row.unit)
-        for name, change in DISTURBANCES.items():
+        for name, change in changes.items():
             reference = "unknown" if "unknown" in name else "known"
             said.loc[row.Index, name] = answer(
-                model, disturbed(pulses, **change), row.unit, reference
+                model, disturbed(pulses, **change), row.unit, reference, timed=name != "no times"
             )
     mixed = rows["labels"].str.contains("+", regex=False).map({False: "single", True: "mixtures"})
     table = (100 * said.eq(rows["labels"], axis=0).groupby(mixed).mean().T).round(1)
     table["defects called healthy"] = (said[rows["labels"] != NO_PD] == NO_PD).sum()
     print(table.to_string())
     for before, after in (("none", "phase +120"), ("origin unknown", "origin unknown, phase +120")):
-        print(f"{after}: {(said[before] != said[after]).sum()} of {len(said)} answers change")
+        if after in said:
+            print(f"{after}: {(said[before] != said[after]).sum()} of {len(said)} answers change")
+
+
+def brief(store):
+    robustness(store, {name: DISTURBANCES[name] for name in ("none", "no times", "length 1/4")})
+
+
+def specimens(store):
+    """New simulated specimens, alone and in every two or three that one medium allows."""
+    snapshot, rng, found = Store(store).read(), np.random.default_rng(1), []
+    model = load_model(snapshot, current_model(snapshot))
+    allowed = [[s for s in SOURCES if m in DEFAULT_MEDIA.get(s, [m])] for m in ("sf6", "oil")]
+    sets = {join_labels(some) for all_ in allowed for n in (2, 3) for some in combinations(all_, n)}
+    trials = {
+        "single": [*SOURCES, NO_PD] * 24,
+        "the paper's mixtures": PAPER_MIXTURES * 50,
+        "any mixture": sorted(sets) * 6,
+    }
+    for kind, labels in [(name, one) for name, all_ in trials.items() for one in all_]:
+        drawn = [draw_specimen(source, rng) for source in sorted(sources_in(labels))]
+        with tempfile.TemporaryDirectory() as folder:
+            write_export(Path(folder, "a.PD"), record_in_laboratory(drawn, rng))
+            said = answer(model, bin_recording(read_pulses(folder, "a.PD", "C")), "C")
+        found.append((kind, labels, said, said == labels, said == NO_PD != labels))
+    table = pandas.DataFrame(found, columns=["kind", "labels", "said", "right", "called healthy"])
+    print(table[~table["right"]].value_counts(["labels", "said"]).to_string())
+    print(table.groupby("kind")[["right", "called healthy"]].agg(["sum", "size"]).to_string())
+
+
+def added(one, other):
+    """Two recordings' pulses as one recording."""
+    blocks = [Block(*map(np.copy, block)) for pulses in (one, other) for block in pulses.blocks()]
+    records, phase = map(np.concatenate, zip(*blocks, strict=True))
+    order = records["seconds"].argsort()
+    both = [Block(records[order], phase[order])]
+    return replace(one, blocks=both.__iter__, end_s=max(one.end_s, other.end_s))
 
 
 def separation(store, pairs=300):
-    """Add pairs of test recordings, so that each pulse's source is known, and part them again."""
+    """Add pairs of one-window test recordings, so that each pulse's source is known. Part them."""
     snapshot = Store(store).read()
-    model, rows = load_model(snapshot, current_model(snapshot)), tested(snapshot, "first_pattern")
+    model = load_model(snapshot, current_model(snapshot))
+    rows = tested(snapshot, "archive", "path", "unit", "first_pattern")
     by_class = dict(iter(rows[rows["labels"].isin(model.card.sources)].groupby("labels")))
     rng, found = np.random.default_rng(0), []
     for _ in range(pairs):
         names = sorted(rng.choice(sorted(by_class), 2, replace=False))
-        pair = read_inputs(snapshot, [rng.choice(by_class[n]["first_pattern"]) for n in names])
-        base = pair.log_base.max(keepdims=True)
+        two = rows.loc[[rng.choice(by_class[name].index) for name in names]]
+        both = added(*(read_pulses(row.archive, row.path, row.unit) for row in two.itertuples()))
+        mixed = inputs_of(bin_recording(both)).take(slice(1))
+        pair, base = read_inputs(snapshot, two["first_pattern"]), mixed.log_base
         tall = np.pad(pair.log_counts, ((0, 0), (0, 320), (0, 0)))
         own = np.stack([t[d : d + 160] for t, d in zip(tall, base - pair.log_base, strict=True)])
-        mixed = replace(pair.take(slice(1)), log_counts=own.sum(0, np.uint32)[None], log_base=base)
         about = {"labels": "+".join(names), "phase_reference": "known"}
         [(_, _, [shares])] = model.separate(mixed, pandas.DataFrame(about, mixed.recording))
         # A recording's own noise is in its truth, so cells given to the background are set aside.
@@ -172,6 +230,9 @@ def unseen(store):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (models, robustness, separation, starter, unseen)}
+    parts = {
+        part.__name__: part
+        for part in (models, brief, robustness, separation, specimens, starter, unseen)
+    }
     for name in sys.argv[2:]:
         parts[name](sys.argv[1])

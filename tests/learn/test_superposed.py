@@ -120,7 +120,7 @@ def test_the_canvas_keeps_every_pulse_and_maps_back():
 
 def test_a_noise_floor_is_parted_from_its_source():
     pool = split_into_parts(examples(["spot", "none"]), sources=2)
-    source, no_source, noise, all_noise = pool["parts"].sum(dim=(1, 2)).tolist()
+    source, no_source, noise, all_noise = pool["pulses"][:-1].tolist()
     assert (no_source, all_noise) == (0, 5000)
     assert source + noise == 5600
     assert 600 <= source < 900

@@ -10,6 +10,7 @@ import prpd_batch
 from prpd_batch import PrpdError
 from prpd_batch.jobs.models import export_model, import_model, models
 from prpd_batch.learn.kinds import PaperDesign, SuperposedDesign
+from prpd_batch.model.card import CARD_VERSION
 from prpd_batch.model.files import MAX_BYTES, read_model_file
 from prpd_batch.model.starter import STARTER_FILE
 from prpd_batch.store.repository import Store
@@ -89,7 +90,7 @@ def oversized(path):
         (lambda path: save_file({"w": np.ones(1)}, path), "another program"),
         (flipped, "checksum"),
         (oversized, "too large"),
-        (with_card(card_version=3), "Upgrade prpd-batch"),
+        (with_card(card_version=CARD_VERSION + 1), "Upgrade prpd-batch"),
         (with_card(kind="transformer"), "no such kind"),
         (with_card(design=PaperDesign()), "no such kind"),
         (with_card(id="../recordings"), "not a model's id"),

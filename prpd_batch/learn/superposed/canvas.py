@@ -6,7 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prpd_batch.pd.compiled import compiled
-from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE, Inputs
+from prpd_batch.pd.inputs import (
+    GAP_BINS,
+    GAP_COLUMNS,
+    GAP_ROWS,
+    LOG_PHASE_BINS,
+    LOG_ROWS,
+    ROWS_PER_OCTAVE,
+    Inputs,
+)
 
 OCTAVE = 4  # rows
 _MERGED = ROWS_PER_OCTAVE // OCTAVE
@@ -27,6 +35,14 @@ def to_canvas(inputs: Inputs, patterns: NDArray[np.intp]) -> Canvas:
     first, height = _lay_out(inputs.log_counts, patterns, counts)
     floor = (inputs.log_base[patterns] + first) / _MERGED
     return Canvas(counts, floor.astype(np.float32), height, first)
+
+
+def gaps_of(inputs: Inputs, patterns: NDArray[np.intp], rows: int) -> NDArray[np.float32]:
+    """(n, rows / 2, 32, 7), to go with so many rows of their canvases."""
+    shape = (len(patterns), rows * GAP_ROWS // ROWS, GAP_COLUMNS, GAP_BINS)
+    if inputs.gaps is None:
+        return np.zeros(shape, np.float32)
+    return inputs.gaps[patterns, : shape[1]].astype(np.float32).reshape(shape)
 
 
 def to_log_rows(values: NDArray[np.float32], first_log_row: int) -> NDArray[np.float32]:

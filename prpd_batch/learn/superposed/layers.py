@@ -1,21 +1,38 @@
 """The convolutional network, which wraps round in phase and ignores a 180-degree flip."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, max_pool2d, pixel_shuffle, relu
+from torch.nn.functional import interpolate, linear, max_pool2d, pixel_shuffle, relu
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.learn.superposed.canvas import OCTAVE
+from prpd_batch.pd.inputs import GAP_BINS
 
 
 class Features(NamedTuple):
     middle: Tensor
     coarse: Tensor
     evidence: Tensor  # (n, K + 5): for each source, then for each number of sources
+
+
+class _Wrap(torch.autograd.Function):
+    """A column more at each end of phase. The gradient of plain slices would take three passes."""
+
+    @staticmethod
+    def forward(_: Any, x: Tensor) -> Tensor:
+        x = x.permute(0, 2, 3, 1)  # the order that memory has
+        return torch.cat([x[:, :, -1:], x, x[:, :, :1]], dim=2).permute(0, 3, 1, 2)
+
+    @staticmethod
+    def backward(_: Any, wrapped: Tensor) -> Tensor:
+        inner = wrapped[..., 1:-1].clone(memory_format=torch.channels_last)
+        inner[..., 0] += wrapped[..., -1]
+        inner[..., -1] += wrapped[..., 0]
+        return inner
 
 
 class Wrapped(nn.Module):
@@ -28,12 +45,7 @@ class Wrapped(nn.Module):
         self.norm: nn.Module = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.margin:
-            # In the order that memory has, or the gradient is summed across layouts, and slowly.
-            x = x.permute(0, 2, 3, 1)
-            x = torch.cat([x[:, :, -self.margin :], x, x[:, :, : self.margin]], dim=2)
-            x = x.permute(0, 3, 1, 2)
-        y: Tensor = self.norm(self.convolution(x))
+        y: Tensor = self.norm(self.convolution(_Wrap.apply(x) if self.margin else x))
         return y
 
     def fuse(self) -> None:
@@ -43,12 +55,27 @@ class Wrapped(nn.Module):
             self.norm = nn.Identity()
 
 
+class Timing(nn.Module):
+    """What the gaps add to each place's features: nothing without times, or if it never had any."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(outputs, 2 * GAP_BINS + 1))
+
+    def forward(self, gaps: Tensor) -> Tensor:
+        timed = gaps.sum(dim=3, keepdim=True) + 1
+        # Shares alone would lose a sparse source under a dense one.
+        planes = torch.cat([1.5 * (gaps + 1).log(), gaps * (3 / timed), timed.log()], dim=3)
+        return linear(planes, self.weight).permute(0, 3, 1, 2)
+
+
 class Layers(nn.Module):
     def __init__(self, sources: int, design: SuperposedDesign) -> None:
         super().__init__()
         fine, middle, coarse = design.channels
         wide, self.reads_magnitude = 2 * coarse, design.reads_magnitude
         self.stem = Wrapped(2, fine, kernel=4, stride=2)
+        self.timing = Timing(fine) if design.reads_gaps else None
         self.to_middle = Wrapped(fine, middle, stride=2)
         # Its running mean learns what magnitudes are usual, in whatever unit.
         self.usual_magnitude = nn.BatchNorm2d(1, affine=False, momentum=0.01)
@@ -65,9 +92,10 @@ class Layers(nn.Module):
         self.owner = nn.Conv2d(middle, 4 * (sources + 1), 1)
         self.to(memory_format=torch.channels_last)
 
-    def middle_features(self, counts: Tensor, floor: Tensor) -> Tensor:
+    def middle_features(self, counts: Tensor, gaps: Tensor, floor: Tensor) -> Tensor:
         x = torch.stack([counts.clamp(max=1), (counts + 1).log() / 3], dim=3).permute(0, 3, 1, 2)
-        x = self.to_middle(relu(self.stem(x)))
+        x = self.stem(x)
+        x = self.to_middle(relu(x if self.timing is None else x + self.timing(gaps)))
         x = relu(x + self._position(x, floor))
         return relu(x + self.middle(x))
 
@@ -78,8 +106,8 @@ class Layers(nn.Module):
         paired = torch.cat([places, places.roll(x.shape[3] // 2, dims=2)], dim=3)
         return relu(x + self.half_cycles(paired.permute(0, 3, 1, 2)))
 
-    def forward(self, counts: Tensor, floor: Tensor) -> Features:
-        middle = self.middle_features(counts, floor)
+    def forward(self, counts: Tensor, gaps: Tensor, floor: Tensor) -> Features:
+        middle = self.middle_features(counts, gaps, floor)
         x = self.paired_features(middle)
         x = relu(x + self.coarse(x))
         # Only places with pulses are pooled, so empty rows above a pattern change next to nothing.

@@ -1,28 +1,54 @@
 """`superposed`: its recipe, its calibration, and what it says of a pattern."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from prpd_batch.learn.examples import Examples
-from prpd_batch.learn.kinds import SuperposedDesign
+from prpd_batch.learn.kinds import STARTER_FILE, SuperposedDesign
 from prpd_batch.learn.protocol import Model, Predictor, Recipe
-from prpd_batch.learn.superposed.canvas import COLUMNS, ROWS, SHORT_ROWS, to_canvas, to_log_rows
+from prpd_batch.learn.superposed.canvas import (
+    COLUMNS,
+    ROWS,
+    SHORT_ROWS,
+    gaps_of,
+    to_canvas,
+    to_log_rows,
+)
 from prpd_batch.learn.superposed.layers import Layers, Wrapped
 from prpd_batch.learn.superposed.network import OverlayNetwork
 from prpd_batch.learn.superposed.novelty import Memory, class_embeddings, pool_features
-from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays, thin
+from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays
 from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.verdict import window_starts
 
 _SCORING_BATCH = {"cpu": 64, "cuda": 1024}
 _TEMPERATURES = np.geomspace(0.7, 3, 30).tolist()
 _SHORTER = 0.25
+# The starter's layers but those that name its classes, and one that never saw a magnitude.
+_SHARED = re.compile(r"network\.layers\.(?!evidence|owner|usual_magnitude)")
+
+
+class _View(NamedTuple):
+    """What the layers read."""
+
+    counts: Tensor
+    gaps: Tensor
+    floor: Tensor
+
+    def turned(self, columns: int) -> "_View":
+        if not columns:
+            return self
+        return _View(self.counts.roll(columns, 2), self.gaps.roll(columns // 2, 2), self.floor)
 
 
 class Superposed(Model):
@@ -41,30 +67,40 @@ class Superposed(Model):
         return Recipe(
             batch=64,
             epochs=20,
-            steps_per_epoch=800,
+            steps_per_epoch=500,
             learning_rate=4e-3,
             patience=None,
             weight_decay=0.3,
             averaging=0.998,
+            revision=2,
         )
 
     def networks(self) -> list[OverlayNetwork]:
         return [self.network]
 
+    def begin(self) -> Self:
+        if self.design.from_starter:
+            described = {k: v for k, v in load_file(STARTER_FILE).items() if _SHARED.match(k)}
+            self.load_state_dict(described, strict=False)
+        return self
+
     def calibrate(self, training: Examples, validation: Examples, device: torch.device) -> None:
         network, sets = self.network, self.network.sets
-        pool = {name: values.to(device) for name, values in network.pool(training).items()}
-        batches = list(network.as_recorded(pool))
-        # A shorter recording of a known defect is no stranger.
-        batches += [batch._replace(counts=thin(batch.counts, _SHORTER)) for batch in batches]
-        self.memory.remember(self._examine(batches)[1], pool["label"].repeat(2))
+        pool = network.pool(training)
+        # A recording of a known defect is no stranger for being shorter, or for having no times.
+        views = chain(
+            network.as_recorded(pool),
+            network.as_recorded(pool, _SHORTER),
+            network.as_recorded(pool, timed=False),
+        )
+        self.memory.remember(self._examine(views)[1], pool["label"].to(device).repeat(3))
         if not len(validation):
             return
 
-        pool = {name: values.to(device) for name, values in network.pool(validation).items()}
+        pool = network.pool(validation)
         batches = list(network.validation_batches(pool))
         evidence, embeddings = self._examine(batches)
-        present = torch.cat([batch.present for batch in batches])
+        present = torch.cat([batch.present for batch in batches]).to(device)
 
         def surprise(temperature: float) -> float:
             return float(sets.loss((sets.probability(evidence, temperature) + 1e-9).log(), present))
@@ -72,7 +108,7 @@ class Superposed(Model):
         self.temperature.fill_(min(_TEMPERATURES, key=surprise))
         named = sets.decode(sets.probability(evidence, self.temperature))
         distance = self.memory.distance(embeddings, named)[: len(pool["label"])]
-        self.memory.set_limit(distance[pool["label"] < network.sources])
+        self.memory.set_limit(distance[pool["label"].to(device) < network.sources])
 
     def predictor(self, device: torch.device, any_origin: bool = False) -> Predictor:
         layers, sets = self._fused_layers(), self.network.sets
@@ -84,8 +120,8 @@ class Superposed(Model):
             probability = np.empty((len(windows), len(self.classes)), np.float32)
             named = np.empty(probability.shape, np.bool_)
             unfamiliar = np.empty(len(windows), np.bool_)
-            for rows, counts, floor, _ in _batches(inputs, windows, device):
-                views = [_examine(layers, counts.roll(turn, dims=2), floor) for turn in turns]
+            for rows, view, _ in _batches(inputs, windows, device):
+                views = [_examine(layers, view.turned(turn)) for turn in turns]
                 chances = [sets.probability(evidence, self.temperature) for evidence, _ in views]
                 chance = torch.stack(chances).mean(dim=0)
                 decoded = sets.decode(chance)
@@ -112,8 +148,8 @@ class Superposed(Model):
         For each, (sources named + 1, 160, 64) shares that sum to 1. The last is the background's.
         """
         layers, shares = self._fused_layers(), {}
-        for rows, counts, floor, first_rows in _batches(inputs, patterns, self.device):
-            views = [_ownership(layers, counts, floor, turn) for turn in _turns(any_origin)]
+        for rows, view, first_rows in _batches(inputs, patterns, self.device):
+            views = [_ownership(layers, view, turn) for turn in _turns(any_origin)]
             logits = torch.stack(views).mean(dim=0).cpu()
             for row, own, first in zip(rows, logits, first_rows, strict=True):
                 owners = torch.from_numpy(np.append(named[row], True))
@@ -128,8 +164,8 @@ class Superposed(Model):
         """
         layers, (_, middle_width, paired_width) = self._fused_layers(), self.design.channels
         embeddings = np.empty((len(inputs), 2 * middle_width + paired_width), np.float32)
-        for rows, counts, floor, _ in _batches(inputs, np.arange(len(inputs)), self.device):
-            middle = layers.middle_features(counts, floor)
+        for rows, view, _ in _batches(inputs, np.arange(len(inputs)), self.device):
+            middle, counts = layers.middle_features(*view), view.counts
             paired = pool_features(layers.paired_features(middle), counts)[:, :, paired_width:]
             embeddings[rows] = torch.cat([pool_features(middle, counts), paired], 2)[:, 0].cpu()
         return embeddings
@@ -138,8 +174,9 @@ class Superposed(Model):
     def device(self) -> torch.device:
         return self.temperature.device
 
-    def _examine(self, batches: list[Overlays]) -> tuple[Tensor, Tensor]:
-        found = [_examine(self.network.layers, batch.counts, batch.floor) for batch in batches]
+    def _examine(self, batches: Iterable[Overlays]) -> tuple[Tensor, Tensor]:
+        views = (_View(*(part.to(self.device) for part in batch[:3])) for batch in batches)
+        found = [_examine(self.network.layers, view) for view in views]
         return torch.cat([each[0] for each in found]), torch.cat([each[1] for each in found])
 
     def _fused_layers(self) -> Layers:
@@ -150,10 +187,11 @@ class Superposed(Model):
         return layers.requires_grad_(False)
 
 
-def _examine(layers: Layers, counts: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+def _examine(layers: Layers, view: _View) -> tuple[Tensor, Tensor]:
     """The evidence for each source, and its embedding."""
-    features = layers(counts, floor)
-    return features.evidence, class_embeddings(features.middle, layers.ownership(features), counts)
+    features = layers(*view)
+    ownership = layers.ownership(features)
+    return features.evidence, class_embeddings(features.middle, ownership, view.counts)
 
 
 def _turns(any_origin: bool) -> range:
@@ -161,23 +199,25 @@ def _turns(any_origin: bool) -> range:
     return range(COLUMNS // 2 if any_origin else 1)
 
 
-def _ownership(layers: Layers, counts: Tensor, floor: Tensor, turn: int) -> Tensor:
+def _ownership(layers: Layers, view: _View, turn: int) -> Tensor:
     """The logits of each cell's owner, as seen with phase turned by so many columns."""
-    logits = layers.ownership(layers(counts.roll(turn, dims=2), floor))
+    logits = layers.ownership(layers(*view.turned(turn)))
     logits = interpolate(logits, scale_factor=OWNER_CELL, mode="bilinear")
     return logits.roll(-turn, dims=3)
 
 
 def _batches(
     inputs: Inputs, patterns: NDArray[np.intp], device: torch.device
-) -> Iterator[tuple[NDArray[np.intp], Tensor, Tensor, NDArray[np.int64]]]:
-    """Canvases of one height: positions in `patterns`, counts, floors and first log rows."""
+) -> Iterator[tuple[NDArray[np.intp], _View, NDArray[np.int64]]]:
+    """Canvases of one height: positions in `patterns`, their view, and their first log rows."""
     size = _SCORING_BATCH[device.type]
     for start in range(0, len(patterns), size):
         canvas = to_canvas(inputs, patterns[start : start + size])
         short = canvas.height <= SHORT_ROWS
         for height, chosen in ((SHORT_ROWS, short), (ROWS, ~short)):
             if chosen.any():
-                counts = torch.from_numpy(canvas.counts[chosen, :height]).to(device)
-                floor = torch.from_numpy(canvas.floor[chosen]).to(device)
-                yield start + np.flatnonzero(chosen), counts, floor, canvas.first_log_row[chosen]
+                rows = start + np.flatnonzero(chosen)
+                gaps = gaps_of(inputs, patterns[rows], height)
+                arrays = (canvas.counts[chosen, :height], gaps, canvas.floor[chosen])
+                view = _View(*(torch.from_numpy(values).to(device) for values in arrays))
+                yield rows, view, canvas.first_log_row[chosen]

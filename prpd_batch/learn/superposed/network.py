@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, one_hot
 
 from prpd_batch.learn.examples import Examples
 from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.learn.protocol import Assessment, Batch, Network, Pool
 from prpd_batch.learn.superposed.layers import Layers
-from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays, Variation, overlay
+from prpd_batch.learn.superposed.overlay import Overlays, Variation, as_recorded, overlay
 from prpd_batch.learn.superposed.parts import split_into_parts
 from prpd_batch.learn.superposed.sets import Sets
 
@@ -34,10 +34,15 @@ _UNVARIED = Variation(
     shortest=1,
     thinnest=1,
     imbalance=0,
+    p_timed=1,
+    p_dead_time=0,
+    pace=0,
 )
 
 
 class OverlayNetwork(Network):
+    draws_on_host = True
+
     def __init__(self, sources: int, design: SuperposedDesign) -> None:
         super().__init__()
         self.columns = range(sources + 1)
@@ -59,8 +64,8 @@ class OverlayNetwork(Network):
                 yield overlay(pool, _VALIDATION_BATCH, self.sources, _UNVARIED)
 
     def assess(self, batch: Batch) -> Assessment:
-        counts, floor, present, owned = batch
-        features = self.layers(counts, floor)
+        counts, gaps, floor, present, owned = batch
+        features = self.layers(counts, gaps, floor)
         ownership = self.layers.ownership(features)
         with torch.autocast(counts.device.type, enabled=False):
             scores = self.sets.scores(features.evidence)
@@ -70,14 +75,13 @@ class OverlayNetwork(Network):
         healthy = present.sum(dim=1, keepdim=True) == 0
         return Assessment(loss, logits, torch.cat([present, healthy], dim=1))
 
-    def as_recorded(self, pool: Pool) -> Iterator[Overlays]:
-        for start in range(0, len(pool["label"]), _VALIDATION_BATCH):
-            rows = slice(start, min(start + _VALIDATION_BATCH, len(pool["label"])))
-            source, noise = (half[rows, None, 1:-1] for half in pool["parts"].chunk(2))
-            label = one_hot(pool["label"][rows], self.sources + 1).float()
-            owned = avg_pool2d(source, OWNER_CELL, divisor_override=1) * label[:, :, None, None]
-            owned[:, -1:] += avg_pool2d(noise, OWNER_CELL, divisor_override=1)
-            yield Overlays((source + noise)[:, 0], pool["floor"][rows], label[:, :-1], owned)
+    def as_recorded(
+        self, pool: Pool, length: float = 1, *, timed: bool = True
+    ) -> Iterator[Overlays]:
+        windows = np.arange(len(pool["label"]))
+        for start in windows[::_VALIDATION_BATCH]:
+            some = windows[start : start + _VALIDATION_BATCH]
+            yield as_recorded(pool, some, self.sources, length, timed=timed)
 
 
 def _ownership_loss(logits: Tensor, owned: Tensor) -> Tensor:

@@ -27,8 +27,8 @@ def pool_features(features: Tensor, counts: Tensor, share: Tensor | float = 1.0)
 
 
 def class_embeddings(middle: Tensor, ownership: Tensor, counts: Tensor) -> Tensor:
-    """(n, K + 1, 2 * channels) unit vectors, of the places that each class owns."""
-    return normalize(pool_features(middle, counts, avg_pool2d(ownership, 2).softmax(dim=1)), dim=2)
+    """(n, K + 1, 2 * channels), of the places that each class owns."""
+    return pool_features(middle, counts, avg_pool2d(ownership, 2).softmax(dim=1))
 
 
 class Memory(nn.Module):
@@ -36,22 +36,29 @@ class Memory(nn.Module):
 
     known: Tensor
     limit: Tensor
+    mean: Tensor
+    deviation: Tensor
 
     def __init__(self, classes: int, design: SuperposedDesign) -> None:
         super().__init__()
         self.design, width = design, 2 * design.channels[1]
         self.register_buffer("known", torch.zeros(classes, design.remembered, width))
         self.register_buffer("limit", torch.ones(1))
+        self.register_buffer("mean", torch.zeros(width), persistent=design.standardises)
+        self.register_buffer("deviation", torch.ones(width), persistent=design.standardises)
 
     def remember(self, embeddings: Tensor, label: Tensor) -> None:
+        embeddings = embeddings[torch.arange(len(label)), label]
+        if self.design.standardises:
+            self.mean, self.deviation = embeddings.mean(dim=0), embeddings.std(dim=0) + 1e-3
         for k in label.unique().tolist():
-            own = embeddings[label == k, k]
+            own = self._unit(embeddings[label == k])
             spread = torch.linspace(0, len(own) - 1, self.design.remembered)
             self.known[k] = own[spread.round().long()]
 
     def distance(self, embeddings: Tensor, named: Tensor) -> Tensor:
         """(n,): the mean, over the (n, K + 1) classes named, to the nearest known embedding."""
-        nearest = 1 - (embeddings.transpose(0, 1) @ self.known.mT).amax(dim=2).T
+        nearest = 1 - (self._unit(embeddings).transpose(0, 1) @ self.known.mT).amax(dim=2).T
         # With no healthy recording to compare with, noise is no stranger than any other.
         nearest[:, -1] *= self.known[-1].any() / self.design.noise_allowance
         return (nearest * named).sum(dim=1) / named.sum(dim=1)
@@ -60,3 +67,6 @@ class Memory(nn.Module):
         """From the distances of validation defects. With too few, nothing is ever unfamiliar."""
         if len(distance) >= _FEWEST_VALIDATED:
             self.limit.copy_(_MARGIN * distance.quantile(_KNOWN_SHARE))
+
+    def _unit(self, embeddings: Tensor) -> Tensor:
+        return normalize((embeddings - self.mean) / self.deviation, dim=-1)

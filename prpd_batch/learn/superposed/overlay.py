@@ -1,23 +1,32 @@
-"""Training samples: single sources, each varied as another specimen might be, laid together.
+"""Training samples: single sources, each varied as another specimen might be, recorded together.
 
-Shapes are fixed and all is done on the pool's device, so that a GPU can replay it as a graph.
+Merging pulses in time is serial work, so samples are made on the CPU's cores even for a GPU.
 """
 
-import math
-from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad
 
 from prpd_batch.learn.protocol import Pool
 from prpd_batch.learn.superposed.canvas import COLUMNS, OCTAVE
+from prpd_batch.learn.superposed.merging import Instruments, Ints, Parts, Voices, record
+from prpd_batch.pd.gaps import TICKS
+from prpd_batch.pd.inputs import GAP_BINS
 
 OWNER_CELL = 2  # ownership is learnt for blocks of this many rows and columns
 _FEWEST_PULSES = 60
+_SLOTS = (64, 128, 128, 128, 256)  # in a cycle
+_NOISE, _STRAYS = -2, -1  # a sample's last two voices; the others are its sources
+_PHASE = np.arange(COLUMNS) * (2 * np.pi / COLUMNS)
+
+type Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -41,185 +50,187 @@ class Variation:
     shortest: float = 0.18  # the least share of the duration that is kept
     thinnest: float = 0.3  # the least share of a source's pulses that is kept
     imbalance: float = 0.8  # of the log of the rate, between half cycles
-    p_dead_time: float = 0.5
+    p_timed: float = 0.75
+    p_slots: float = 0.5
+    p_dead_time: float = 0.2
+    longest_dead_cycles: float = 0.01
+    pace: float = 0.2  # of the log of the supply's frequency
 
 
 class Overlays(NamedTuple):
     counts: Tensor  # (n, rows, 64)
+    gaps: Tensor  # (n, rows / 2, 32, 7)
     floor: Tensor  # (n,)
     present: Tensor  # (n, K): 0 or 1
     owned: Tensor  # (n, K + 1, rows / 2, 32): the pulses of each source, and last of noise
 
 
-class _Layers:
-    """The parts of a batch in one flat list: layers of sources, then a layer of noise.
-
-    Samples with more sources come first, so each layer belongs to the batch's first so many.
-    """
-
-    def __init__(self, shares: Sequence[float], samples: int, device: torch.device) -> None:
-        with_more = reversed(list(accumulate(reversed(shares[1:]))))
-        self.sizes = [size for share in with_more if (size := round(share * samples))]
-        self.samples, self.sources, self.device = samples, sum(self.sizes), device
-        self.parts = self.sources + samples
-        self.is_source = torch.arange(self.parts, device=device) < self.sources
-        self.has_source = torch.arange(samples, device=device) < self.sizes[0]
-        self.sample = torch.cat([torch.arange(n, device=device) for n in (*self.sizes, samples)])
-
-    def uniform(self, n: int, low: float = 0.0, high: float = 1.0) -> Tensor:
-        return torch.empty(n, device=self.device).uniform_(low, high)
-
-    def each(self, low: float = 0.0, high: float = 1.0) -> Tensor:
-        return self.uniform(self.parts, low, high)
-
-    def shared(self, low: float = 0.0, high: float = 1.0) -> Tensor:
-        return self.uniform(self.samples, low, high)
-
-    def wave(self, harmonic: int, largest: float) -> Tensor:
-        """(parts, 64): for each source a sine over phase, of random size and origin."""
-        phase = torch.arange(COLUMNS, device=self.device) * (harmonic * math.tau / COLUMNS)
-        size = self.each(0, largest) * self.is_source
-        return size[:, None] * torch.sin(phase + self.each(0, math.tau)[:, None])
-
-    def over_sources(self, values: Tensor, reduction: str) -> Tensor:
-        """The `amin` or `amax` over each sample's sources; its noise's value if it has none."""
-        sources, noise = values[: self.sources], values[self.sources :]
-        rows = self.sample[: self.sources]
-        return noise.scatter_reduce(0, rows, sources, reduction, include_self=False)
-
-    def total(self, values: Tensor) -> Tensor:
-        *layers, noise = torch.split(values, [*self.sizes, self.samples])
-        total = noise.clone()
-        for layer in layers:
-            total[: len(layer)] += layer
-        return total
-
-
 def overlay(pool: Pool, samples: int, sources: int, variation: Variation) -> Overlays:
     """Draw from a pool of `split_into_parts` that has at least one of the `sources` classes."""
-    layers = _Layers(variation.sizes, samples, pool["parts"].device)
-    part, label, heard = _choose(pool, layers, sources, variation)
-    rows, floor = _source_rows(pool, layers, part, variation)
-    height = pool["parts"].shape[1]
-    cells = (part * (height * COLUMNS))[:, None] + _source_columns(layers, variation)
-    counts = pool["parts"].take(rows.clamp_(0, height - 1).long() * COLUMNS + cells[:, None])
-    counts = thin(counts, _survival(counts, layers, heard, variation))
-    counts[layers.sources :] += _stray_pulses(layers, height - 2, variation)
+    known, rng = {name: values.numpy() for name, values in pool.items()}, _generator()
+    timed = rng.random(samples) < variation.p_timed * known["has_times"]
+    part, owner = _choose(known, timed, sources, variation, rng)
+    is_source = (owner < sources) & (part >= 0)
+    length = np.minimum(variation.shortest ** rng.uniform(-1, 1, samples), 1)
+    chance = rng.random(samples)
+    slot_ticks = np.where(chance < variation.p_slots, TICKS // rng.choice(_SLOTS, samples), 1)
+    dead_ticks = (variation.longest_dead_cycles * TICKS) ** rng.random(samples)
 
-    slot = layers.sample * (sources + 1) + label
-    blocks = avg_pool2d(counts[:, None], OWNER_CELL, divisor_override=1)[:, 0]
-    owned = blocks.new_zeros(samples * (sources + 1), *blocks.shape[1:]).index_add_(0, slot, blocks)
-    present = blocks.new_zeros(samples * (sources + 1)).index_fill_(0, slot, 1)
-    return Overlays(
-        layers.total(counts),
-        floor + OCTAVE * layers.shared(-variation.gain_octaves, variation.gain_octaves),
-        present.view(samples, -1)[:, :-1],
-        owned.unflatten(0, (samples, -1)),
+    def wave(harmonic: int, largest: float) -> Array:
+        """For each source a sine over phase, of random size and origin."""
+        size, origin = rng.uniform(0, largest, part.shape), rng.uniform(0, 2 * np.pi, part.shape)
+        phasor = size * is_source * np.exp(1j * origin)
+        return np.asarray((phasor[:, :, None] * np.exp(1j * harmonic * _PHASE)).imag)
+
+    stretch = np.exp(rng.uniform(-variation.stretch, variation.stretch, part.shape))
+    stretch[:, _STRAYS] = rng.uniform(0.3, 1.2, samples)
+    base, threshold_row, floor = _heights(known, part, is_source, stretch, variation, rng)
+    own_turn = rng.uniform(-1, 1, part.shape) * variation.own_shift_deg / 360
+    own_turn = (own_turn + 0.5 * (rng.random(part.shape) < variation.p_flipped)) % 1
+    turn = rng.uniform(-1, 1, samples) * variation.shift_deg / 360
+    turn += rng.random(samples) * (rng.random(samples) < variation.p_any_origin)
+    squeeze = (wave(1, variation.squeeze_rad) + wave(2, variation.squeeze_rad)) / (2 * np.pi)
+
+    fewest = _FEWEST_PULSES * (is_source + 0.15)
+    kept = np.exp(rng.uniform(np.log(variation.thinnest), 0.4, part.shape))
+    kept = np.maximum(kept, fewest / np.maximum(known["pulses"][part] * length[:, None], 1))
+    strays = np.exp(rng.uniform(-7.5, -3.7, samples)) * stretch[:, _STRAYS]
+    kept[:, _STRAYS], fewest[:, _STRAYS] = strays, 0
+    voices = Voices(
+        part=part,
+        owner=owner,
+        start=rng.random(part.shape),
+        # Whole slots, so that a recording which had slots of its own loses nothing to them.
+        delay_ticks=(own_turn * TICKS // slot_ticks[:, None] * slot_ticks[:, None]).astype(int),
+        fewest=0.7 * fewest,
+        bottom=known["bottom"][part],
+        base=base,
+        stretch=stretch[:, :, None]
+        * np.exp(wave(1, variation.tilt) + wave(2, 0.6 * variation.tilt)),
+        move=COLUMNS * ((2 + turn[:, None] + own_turn)[:, :, None] + squeeze),
+        kept=kept.clip(max=1)[:, :, None] * np.exp(wave(1, variation.imbalance).clip(max=0)),
+        seed=rng.integers(2**62, size=part.shape),
     )
+    instruments = Instruments(
+        length=length,
+        threshold_row=threshold_row,
+        slot_ticks=slot_ticks,
+        dead_ticks=(dead_ticks * (chance > 1 - variation.p_dead_time)).astype(int),
+        pace=timed * np.exp(rng.uniform(-variation.pace, variation.pace, samples)),
+    )
+    floor += OCTAVE * rng.uniform(-variation.gain_octaves, variation.gain_octaves, samples)
+    return _record(pool, voices, instruments, floor, sources)
+
+
+def as_recorded(
+    pool: Pool, windows: Ints, sources: int, length: float = 1.0, *, timed: bool = True
+) -> Overlays:
+    """These windows of the pool, each with its own noise, for the first `length` of its time."""
+    label, n = pool["label"].numpy()[windows], len(windows)
+    part = np.column_stack([windows, windows + len(pool["label"])])
+    owner = np.column_stack([label, np.full(n, sources)])
+    zeros, ones, none = np.zeros(part.shape), np.ones((*part.shape, COLUMNS)), np.zeros(n, int)
+    seed, fewest = _generator().integers(2**62, size=part.shape), zeros + [_FEWEST_PULSES, 0]  # noqa: RUF005
+    voices = Voices(part, owner, zeros, 0 * part, fewest, zeros, zeros, ones, 0 * ones, ones, seed)
+    instruments = Instruments(np.full(n, length), none, none + 1, none, np.full(n, float(timed)))
+    return _record(pool, voices, instruments, pool["floor"].numpy()[windows], sources)
+
+
+def _generator() -> Generator:
+    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def _choose(
-    pool: Pool, layers: _Layers, sources: int, variation: Variation
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each part's position in the pool, its class, and whether it is heard at all."""
-    classes, sampling_table = pool["classes"], pool["sampling_table"]
-    order = layers.uniform(layers.samples * len(classes)).view(layers.samples, -1).argsort(dim=1)
-    picks = [
-        torch.where(
-            layers.uniform(n) < variation.p_same_class, order[:n, 0], order[:n, j % len(classes)]
-        )
-        for j, n in enumerate(layers.sizes)
-    ]
-    row = pad(torch.cat(picks), (0, layers.samples), value=len(classes))
-    part = sampling_table[row, torch.randint_like(row, sampling_table.shape[1])]
+    known: dict[str, Array], timed: Array, sources: int, variation: Variation, rng: Generator
+) -> tuple[Array, Array]:
+    """(samples, voices): the part that each voice is, or -1, and its class."""
+    classes, tables, samples = known["classes"], known["sampling_tables"], len(timed)
+    voice = np.arange(len(variation.sizes) - 1)
+    size = np.searchsorted(
+        np.cumsum(variation.sizes), (np.arange(samples) + rng.random()) / samples
+    )
+    order = rng.random((samples, len(classes))).argsort(axis=1)
+    same = rng.random((samples, len(voice))) < variation.p_same_class
+    row = np.where(same, order[:, :1], order[:, voice % len(classes)])
+    row = np.pad(row, ((0, 0), (0, 2)), constant_values=len(classes))
+    part = tables[timed.astype(int)[:, None], row, rng.integers(tables.shape[2], size=row.shape)]
 
-    chance = layers.shared()
-    own_noise = layers.has_source & (chance < 0.6)
-    noise = part[layers.sources :]
-    noise.copy_(torch.where(own_noise, part[: layers.samples] + len(pool["label"]), noise))
-    noisy = own_noise | ~layers.has_source | (chance > 1 - variation.p_other_noise)
-    return part, pad(classes, (0, 1), value=sources)[row], layers.is_source | noisy[layers.sample]
+    chance = rng.random(samples)
+    own_noise = (size > 0) & (chance < 0.6)
+    part[own_noise, _NOISE] = part[own_noise, 0] + len(known["label"])
+    part[:, _STRAYS] = 2 * len(known["label"])
+    noisy = own_noise | (size == 0) | (chance > 1 - variation.p_other_noise)
+    strays = rng.random(samples) < variation.p_stray_pulses
+    heard = np.column_stack([voice < size[:, None], noisy, strays])
+    return np.where(heard, part, -1), np.append(classes, sources)[row]
 
 
-def _source_rows(
-    pool: Pool, layers: _Layers, part: Tensor, variation: Variation
-) -> tuple[Tensor, Tensor]:
-    """For each cell, the row of its part that it shows; and each sample's floor.
+def _heights(
+    known: dict[str, Array],
+    part: Array,
+    is_source: Array,
+    stretch: Array,
+    variation: Variation,
+    rng: Generator,
+) -> tuple[Array, Array, Array]:
+    """Where each voice's bottom goes; each sample's threshold row; and its floor.
 
     Sources keep their true distance in magnitude, give or take, above one common threshold.
     """
-    rows, sample = pool["parts"].shape[1] - 2, layers.sample
-    own_floor, bottom, top, reach = (pool[key][part] for key in ("floor", "bottom", "top", "reach"))
-    stretch = layers.each(-variation.stretch, variation.stretch).exp()
+    rows, samples, has_source = known["later"].shape[1], len(part), is_source.any(axis=1)
+    own_floor, bottom, top, reach = (
+        known[key][part] for key in ("floor", "bottom", "top", "reach")
+    )
     top = bottom + (top - bottom) * stretch
+    leads = is_source.copy()
+    leads[:, _NOISE] = ~has_source
 
-    floor = layers.over_sources(own_floor, "amin")
-    sunk = torch.minimum(layers.each(0, variation.sinking) * reach, layers.each(0, 2.5 * OCTAVE))
-    lifted = layers.each(0, 1.5 * OCTAVE) * (layers.each() < variation.p_lifted)
-    offset = own_floor - floor[sample] - sunk * (layers.each() < 0.7) + lifted
+    floor = own_floor.min(axis=1, where=leads, initial=np.inf)
+    sunk = rng.uniform(0, variation.sinking, part.shape) * reach
+    sunk = np.minimum(sunk, rng.uniform(0, 2.5 * OCTAVE, part.shape))
+    lifted = rng.uniform(0, 1.5 * OCTAVE, part.shape) * (
+        rng.random(part.shape) < variation.p_lifted
+    )
+    offset = own_floor - floor[:, None] - sunk * (rng.random(part.shape) < 0.7) + lifted
     # Noise stays below the weakest source, or the label would name what cannot be seen.
-    noise_top = layers.over_sources(offset + top, "amin") * layers.shared(0.1, 0.7)
-    alone = -0.7 * layers.each().square() * top
-    noise = torch.where(layers.has_source[sample], (noise_top[sample] - top).clamp(max=0), alone)
-    offset = torch.minimum(torch.where(layers.is_source, offset, noise), rows - 2 - top)
+    weakest = (offset + top).min(axis=1, where=leads, initial=np.inf)
+    under = (weakest * rng.uniform(0.1, 0.7, samples) - top[:, _NOISE]).clip(max=0)
+    offset[:, _NOISE] = np.where(
+        has_source, under, -0.7 * rng.random(samples) ** 2 * top[:, _NOISE]
+    )
+    offset = np.minimum(offset, rows - 2 - top)
+    offset[:, _STRAYS] = 0
 
     # One stray pulse far below the rest moves a whole pattern up its canvas.
-    room = (rows - 3 - layers.over_sources(offset + top, "amax")).clamp(min=0)
-    margin = (room * layers.shared() * (layers.shared() < 0.25) + layers.shared(0, 1.5)).floor()
-    above_threshold = torch.arange(rows, device=layers.device) - margin[sample, None]
-    above_bottom = (above_threshold - (offset + bottom)[:, None]) / stretch[:, None]
-    base = (above_bottom.clamp(max=0) + bottom[:, None] + 1.5).masked_fill(
-        above_threshold < 0, -1e4
-    )
-    tilt = (layers.wave(1, variation.tilt) + layers.wave(2, 0.6 * variation.tilt)).exp()
-    shown = torch.addcmul(base[:, :, None], above_bottom.clamp(min=0)[:, :, None], tilt[:, None])
-    return shown, floor - margin
+    room = (rows - 3 - (offset + top).max(axis=1, where=leads, initial=0)).clip(min=0)
+    room *= rng.random(samples) * (rng.random(samples) < 0.25)
+    threshold_row = (room + rng.uniform(0, 1.5, samples)).astype(int)
+    return offset + bottom, threshold_row, floor - threshold_row
 
 
-def _source_columns(layers: _Layers, variation: Variation) -> Tensor:
-    """For each part and phase, the column that it shows."""
-    shift_deg = (
-        layers.shared(-variation.shift_deg, variation.shift_deg)[layers.sample]
-        + layers.each(-variation.own_shift_deg, variation.own_shift_deg)
-        + 180 * (layers.each() < variation.p_flipped)
-    )
-    if variation.p_any_origin:
-        turned = layers.shared(0, 360) * (layers.shared() < variation.p_any_origin)
-        shift_deg += turned[layers.sample]
-    squeeze = layers.wave(1, variation.squeeze_rad) + layers.wave(2, variation.squeeze_rad)
-    moved = COLUMNS * (shift_deg[:, None] / 360 + squeeze / math.tau)
-    return (torch.arange(COLUMNS, device=layers.device) + moved.round().long()) % COLUMNS
+def _record(
+    pool: Pool, voices: Voices, instruments: Instruments, floor: Array, sources: int
+) -> Overlays:
+    parts = Parts(*(pool[name].numpy() for name in Parts._fields))
+    voices, instruments = Voices(*map(_plain, voices)), Instruments(*map(_plain, instruments))
+    n, rows = len(floor), parts.later.shape[1]
+    cells = (rows // OWNER_CELL, COLUMNS // OWNER_CELL)
+    counts, gaps = torch.zeros(n, rows, COLUMNS), torch.zeros(n, *cells, GAP_BINS)
+    owned, present = torch.zeros(n, sources + 1, *cells), torch.zeros(n, sources + 1)
+    present.scatter_(1, torch.from_numpy(np.where(voices.part < 0, sources, voices.owner)), 1)
+
+    def fill(first: int) -> None:
+        samples = np.arange(first, n, threads)
+        record(parts, voices, instruments, samples, counts.numpy(), gaps.numpy(), owned.numpy())
+
+    threads = min(torch.get_num_threads(), n)
+    list((_threads(threads).map if threads > 1 else map)(fill, range(threads)))
+    return Overlays(counts, gaps, torch.from_numpy(_plain(floor)), present[:, :-1], owned)
 
 
-def _survival(counts: Tensor, layers: _Layers, heard: Tensor, variation: Variation) -> Tensor:
-    """The chance that a pulse outlasts a shorter recording, a lower rate and dead time."""
-    thinnest, shortest = math.log(variation.thinnest), math.log(variation.shortest)
-    kept = layers.each(thinnest, 0.4).clamp(max=0).exp()
-    kept *= layers.shared(shortest, -shortest).clamp(max=0).exp()[layers.sample]
-    fewest = _FEWEST_PULSES * (layers.is_source + 0.15)
-    kept = torch.maximum(kept, fewest / counts.sum(dim=(1, 2)).clamp(min=1)).clamp(max=1) * heard
-    kept = (kept[:, None] * layers.wave(1, variation.imbalance).clamp(max=0).exp())[:, None]
-    if not variation.p_dead_time:
-        return kept
-    # Where pulses coincide the larger is recorded, so a dense source shades what lies under it.
-    larger = counts.cumsum(dim=1)
-    larger = (larger[:, -1:] - larger) * kept
-    all_larger = layers.total(larger)
-    load = layers.shared() * (layers.shared() < variation.p_dead_time)
-    per_pulse = load / (all_larger[:, 0].amax(dim=1) + 1)
-    shade = (all_larger[layers.sample] - larger) * per_pulse[layers.sample, None, None]
-    return kept * (1 - shade)
+def _plain(values: Array) -> Array:
+    """In one type and layout, so that the kernel is compiled once."""
+    return np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else np.int64)
 
 
-def thin(counts: Tensor, chance: Tensor | float) -> Tensor:
-    """Binomial thinning: exact for one pulse, right in mean and variance for many, and cheap."""
-    mean = counts * chance
-    width = (1 + 12 * (mean - chance).clamp(min=0) * (1 - chance)).sqrt()
-    return (mean + 0.5 + (torch.rand_like(mean) - 0.5) * width).floor().clamp(min=0)
-
-
-def _stray_pulses(layers: _Layers, rows: int, variation: Variation) -> Tensor:
-    density = layers.shared(-7.5, -3.7).exp() * (layers.shared() < variation.p_stray_pulses)
-    reached = torch.arange(rows, device=layers.device) < layers.shared(0.3, 1.2)[:, None] * rows
-    chance = (density[:, None] * reached)[:, :, None]
-    return torch.rand(layers.samples, rows, COLUMNS, device=layers.device) < chance
+_threads = cache(ThreadPoolExecutor)
