@@ -263,7 +263,8 @@ def _refuse_volts(pulses: Pulses) -> None:
 
 def _compress(pattern: Pattern, *, teaches: bool) -> tuple[tuple[Any, ...], Compressed]:
     """Pulses are kept only if training can use them. An image that is left out reads as zeros."""
-    train, fields = pattern.pulse_train, dict(vars(pattern), pulse_train=None)
+    train = pattern.pulse_train
+    fields: dict[str, Any] = vars(pattern) | {"pulse_train": None}
     if teaches and train.size:
         fields["pulse_train"] = np.pad(train, ((0, 0), (0, TRAIN_PULSES - train.shape[1])))
     if not pattern.timed_pulses:

@@ -38,9 +38,10 @@ def read_pulse_trains(snapshot: Snapshot, patterns: NDArray[np.int64]) -> list[P
     lacking, lost = wanted.drop(index=list(trains)), 0
     about = RECORDINGS.read(snapshot, ["archive", "reading", "hash"], lacking["recording"].unique())
     for recording, own in lacking.groupby("recording"):
-        found = pulse_trains_again(*about.loc[[recording]].iloc[0], set(own["window"]))
+        root, reading, content = about.loc[[recording]].iloc[0]
+        found = pulse_trains_again(root, reading, content, set(own["window"]))
         lost += not found
-        for row, window in own["window"].items() if found else ():
+        for row, window in zip(own.index, own["window"], strict=True) if found else ():
             trains[row] = found[window][:, : lengths[row]].copy()
     if lost:
         log.warning(

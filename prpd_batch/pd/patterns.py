@@ -127,7 +127,8 @@ class _Pass:
 
     def train(self) -> PulseTrain:
         """The first pulses of the window whose tally was the last to be yielded."""
-        first, self._kept = Block(*(part[: self._kept] for part in self._first)), 0
+        records, phase = self._first
+        first, self._kept = Block(records[: self._kept], phase[: self._kept]), 0
         return pulse_train(first, self.factor, self.shift, self.frequency_hz)
 
     def tallies(self, blocks: Iterable[Block], windows: Sequence[_Window]) -> Iterator[Tally]:

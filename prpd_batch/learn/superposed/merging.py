@@ -14,7 +14,7 @@ from prpd_batch.pd.compiled import compiled
 from prpd_batch.pd.gaps import TICKS, count_gaps
 from prpd_batch.pd.inputs import TRAIN_PULSES
 
-type Floats = NDArray[np.float32]
+type Floats = NDArray[np.floating]
 type Ints = NDArray[np.int64]
 
 _COLUMN_TICKS = TICKS // COLUMNS
@@ -88,7 +88,7 @@ def record(
         n = _resolve(heard[:n], instruments.slot_ticks[s], instruments.dead_ticks[s])
         _count(heard[:n], counts[s], owned[s])
         if instruments.pace[s]:
-            m = min(np.searchsorted(heard[:n], timed_until << 24), TRAIN_PULSES)
+            m = min(int(np.searchsorted(heard[:n], timed_until << 24)), TRAIN_PULSES)
             rows, columns = own[:m], own[TRAIN_PULSES : TRAIN_PULSES + m]
             for i in range(m):
                 spare[i], rows[i] = heard[i] >> 24, heard[i] >> 16 & 255
@@ -115,7 +115,7 @@ def _cut(
     delay, end = voices.delay_ticks[s, v] - start, voices.delay_ticks[s, v] + ticks
     bottom, base, kept = voices.bottom[s, v], voices.base[s, v], voices.kept[s, v]
     owner, fewest, state = voices.owner[s, v], voices.fewest[s, v], voices.seed[s, v]
-    at, m, rows = np.searchsorted(tick, start), 0, parts.later.shape[1] - threshold
+    at, m, rows = int(np.searchsorted(tick, start)), 0, parts.later.shape[1] - threshold
     for _ in range(len(tick)):
         if at == len(tick):
             at, delay = 0, delay + parts.timed_ticks[part]

@@ -130,7 +130,8 @@ def as_recorded(
     part = np.column_stack([windows, windows + len(pool["label"])])
     owner = np.column_stack([label, np.full(n, sources)])
     zeros, ones, none = np.zeros(part.shape), np.ones((*part.shape, COLUMNS)), np.zeros(n, int)
-    seed, fewest = _generator().integers(2**62, size=part.shape), zeros + [_FEWEST_PULSES, 0]  # noqa: RUF005
+    seed: Array = np.asarray(_generator().integers(2**62, size=part.shape))
+    fewest = zeros + np.array([_FEWEST_PULSES, 0])
     voices = Voices(part, owner, zeros, 0 * part, fewest, zeros, zeros, ones, 0 * ones, ones, seed)
     instruments = Instruments(np.full(n, length), none, none + 1, none, np.full(n, float(timed)))
     return _record(pool, voices, instruments, pool["floor"].numpy()[windows], sources)
@@ -228,7 +229,7 @@ def _record(
     return Overlays(counts, gaps, torch.from_numpy(_plain(floor)), present[:, :-1], owned)
 
 
-def _plain(values: Array) -> Array:
+def _plain(values: Any) -> Array:
     """In one type and layout, so that the kernel is compiled once."""
     return np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else np.int64)
 
