@@ -54,13 +54,15 @@ def remove(
 @app.command()
 def verify(
     sample: Annotated[int, Option(help="How many recordings to decode again.")] = 20,
+    everything: Annotated[bool, Option("--all", help="Check every chunk, however old.")] = False,
+    repair: Annotated[bool, Option("--repair", help="Mend damage, and say what was lost.")] = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Check the store, and compare a sample of it with the archive."""
     from prpd_batch.jobs.verify import verify
 
-    show(verify(sample=sample, store=store), as_json)
+    show(verify(sample=sample, everything=everything, repair=repair, store=store), as_json)
 
 
 @app.command()

@@ -1,21 +1,30 @@
-"""Check the store against itself, and a sample of it against the archive."""
+"""Check the store against its checksums and itself, and a sample against the archive. Mend it."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas
 
-from prpd_batch.catalog import store_location
-from prpd_batch.errors import PrpdError, UsageError
+from prpd_batch.alarms.assessment import assess
+from prpd_batch.alarms.feedback import acknowledge
+from prpd_batch.catalog import load_catalog, store_location
+from prpd_batch.errors import DamagedError, PrpdError, UsageError, some_of
 from prpd_batch.ingestion.decode import decode
 from prpd_batch.ingestion.inventory import item_from_recipe
-from prpd_batch.locations import Location
+from prpd_batch.labels import settle
+from prpd_batch.locations import Location, absolute
 from prpd_batch.pd.units import Scale
 from prpd_batch.readers.archive import Archive
+from prpd_batch.store.damage import Damage, find_damage
 from prpd_batch.store.invariants import broken_invariants
 from prpd_batch.store.patterns import IMAGES, PATTERNS, TIMED_IMAGES, pattern_rows
 from prpd_batch.store.recordings import RECORDINGS, rows_in_state
+from prpd_batch.store.repair import Repair, repair_store
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -24,41 +33,115 @@ _COLUMNS = ["archive", "path", "unit", "hash", "pulses", "reading"]
 
 @dataclass(frozen=True)
 class Verified:
-    recordings: int
-    compared: int  # decoded again
-    unavailable: int  # sampled, but moved, changed or out of reach since ingest
-    problems: list[str]
+    recordings: int = 0
+    compared: int = 0  # decoded again
+    unavailable: int = 0  # sampled, but moved, changed or out of reach since ingest
+    problems: list[str] = field(default_factory=list)
+    checked_share: float = 0.0  # of the store's bytes, against their checksums
+    repair: Repair | None = None  # what was mended, and what was lost
 
     @property
     def exit_code(self) -> int:
         return PrpdError.exit_code if self.problems else 0
 
     def summary(self) -> str:
-        verdict = "The store is damaged" if self.problems else "The store is sound"
-        line = f"{verdict}: {self.recordings:,} recordings, {self.compared:,} decoded again"
+        lines = list(_repaired(self.repair)) if self.repair else []
+        if self.problems:
+            advice = [] if self.repair else ["`prpd-batch verify --repair` mends what it can."]
+            return "\n".join(
+                [*lines, "\n  ".join(["The store is damaged:", *self.problems]), *advice]
+            )
+        line = (
+            f"The store is sound: {self.recordings:,} recordings, "
+            f"{math.floor(100 * self.checked_share)}% of the bytes checked, "
+            f"{self.compared:,} decoded again"
+        )
         if self.unavailable:
             line += f", {self.unavailable:,} more no longer to be had as they were ingested"
-        return "\n  ".join([line, *self.problems])
+        return "\n".join([*lines, line])
 
 
-def verify(*, sample: int = 20, store: Location | None = None) -> Verified:
-    """Check the invariants, and decode `sample` recordings, drawn afresh each time, again."""
+def verify(
+    *,
+    sample: int = 20,
+    everything: bool = False,
+    repair: bool = False,
+    store: Location | None = None,
+) -> Verified:
+    """Check the checksums of the newest commits and a gigabyte of the rest, or of `everything`.
+    Then check the invariants, and decode `sample` recordings, drawn afresh each time, again.
+
+    `repair` first reads all of the store and mends it.
+    """
     if sample < 0:
         raise UsageError(f"--sample must be 0 or more, not {sample}.")
-    opened = Store(store_location(store))
-    snapshot = opened.read()
-    with opened.explained():
-        stored, problems = rows_in_state(snapshot, "stored"), broken_invariants(snapshot)
-        drawn = np.sort(np.random.default_rng().permutation(stored)[: 0 if problems else sample])
-        rows = RECORDINGS.read(snapshot, _COLUMNS, drawn)
+    location = absolute(store_location(store))
+    done = repair_store(location, _reapply) if repair else None
+    try:
+        opened = Store(location)
+        with opened.explained():
+            return replace(_verified(opened, sample, everything), repair=done)
+    except DamagedError as error:
+        return Verified(problems=[f"{error.args[0]} is not as it was written."], repair=done)
+
+
+def _verified(store: Store, sample: int, everything: bool) -> Verified:
+    snapshot = store.read()
+    damage = find_damage(store, snapshot, everything=everything)
+    if problems := list(_described(snapshot, damage)):
+        return Verified(problems=problems)
+    stored, problems = rows_in_state(snapshot, "stored"), broken_invariants(snapshot)
+    count = 0 if problems else min(sample, len(stored))
+    drawn = np.sort(np.random.default_rng().choice(stored, count, replace=False))
     outcomes = Counter[bool]()
-    for row in rows.itertuples():
+    for row in RECORDINGS.read(snapshot, _COLUMNS, drawn).itertuples():
         try:
-            with opened.explained():
-                outcomes[_compare(snapshot, row)] += 1
+            outcomes[_compare(snapshot, row)] += 1
         except PrpdError as error:
             problems.append(f"{row.path}: {error}")
-    return Verified(len(stored), outcomes[True], outcomes[False], problems)
+    share = damage.checked_bytes / damage.total_bytes if damage.total_bytes else 1.0
+    return Verified(len(stored), outcomes[True], outcomes[False], problems, share)
+
+
+def _described(snapshot: Snapshot, damage: Damage) -> Iterator[str]:
+    for part in (*damage.tables, *damage.files):
+        yield f"{part} is not as it was written."
+    for stack, patterns in damage.images.items():
+        whose = f"{len(patterns):,} patterns"
+        if not damage.tables:
+            owners = PATTERNS.read(snapshot, ["recording"], patterns)["recording"].unique()
+            whose = some_of(RECORDINGS.read(snapshot, ["path"], owners)["path"].tolist())
+        yield f"{stack} is not as it was written, for {whose}."
+
+
+def _repaired(done: Repair) -> Iterator[str]:
+    if done == Repair():
+        yield "There was nothing to repair."
+        return
+    if done.restored:
+        yield f"Mended {some_of(done.restored)}."
+    for what, names in (
+        ("commits", done.lost_commits),
+        ("models, to train or import again", done.lost_models),
+        ("recordings", done.lost_recordings),
+    ):
+        if names:
+            yield "\n  ".join([f"Lost {len(names):,} {what}:", *names])
+    if done.carried_feedback:
+        yield f"Kept the {done.carried_feedback:,} labels and acknowledgements that they held."
+    is_loss = done.lost_commits or done.lost_recordings
+    yield "Run `prpd-batch ingest` and `score` to rebuild them." if is_loss else "Nothing was lost."
+
+
+def _reapply(snapshot: Snapshot, rows: Sequence[int], entries: pandas.DataFrame) -> None:
+    settle(snapshot, rows)
+    said = entries[entries["action"].isin(["acknowledge", "unacknowledge"])]
+    if len(said):
+        assessment = assess(snapshot, load_catalog().alarms)
+        for alarm_id, action in zip(said["subject"], said["action"], strict=True):
+            with suppress(UsageError):  # its evidence was lost too, so it will be announced anew
+                acknowledge(assessment, [alarm_id], withdraw=action == "unacknowledge")
+        assessment.write(snapshot)
 
 
 def _compare(snapshot: Snapshot, row: Any) -> bool:

@@ -41,11 +41,16 @@ def reading(what: str) -> Iterator[None]:
     try:
         yield
     except (icechunk.IcechunkError, ValueError) as error:
-        if any(sign in str(error).lower() for sign in _SIGNS_OF_DAMAGE):
+        if shows_damage(error):
             raise DamagedError(what) from error
         if isinstance(error, icechunk.IcechunkError):
             raise PrpdError(f"Cannot read {what} in the store: {cause_of(error)}.") from error
         raise
+
+
+def shows_damage(error: Exception) -> bool:
+    text = str(error).lower()
+    return isinstance(error, icechunk.FormatError) or any(s in text for s in _SIGNS_OF_DAMAGE)
 
 
 def cause_of(error: icechunk.IcechunkError) -> str:

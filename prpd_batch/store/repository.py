@@ -1,42 +1,57 @@
 """Opening the store, and changing it in whole commits."""
 
 import atexit
+import logging
 import os
 import socket
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import filelock
 import icechunk
 
-from prpd_batch.errors import PrpdError, StoreBusyError, UsageError
+from prpd_batch.errors import DamagedError, PrpdError, StoreBusyError, UsageError
 from prpd_batch.locations import absolute, forbid_metadata_requests, is_local
 from prpd_batch.pd.inputs import PREPROCESSING
+from prpd_batch.store import lock, spares
+from prpd_batch.store.checksums import cause_of, shows_damage
+from prpd_batch.store.images import Images
+from prpd_batch.store.lock import CommitLock
 from prpd_batch.store.migration import FORMAT_VERSION, migrate
 from prpd_batch.store.patterns import IMAGES, PATTERNS
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.spares import Spares
+
+_log = logging.getLogger(__name__)
 
 BRANCH = "main"
 PRUNE_MESSAGE = "Prune"
-LOCK_NAME = "commit.lock"
-_LOCK_WAIT_S, _LOCK_TRY_S = 60, 3
+_REWOUND_BRANCH = "rewound"
 _ATTEMPTS = 4
 
 
 class Store:
     """A store at a path or an s3:// URL."""
 
-    def __init__(self, location: str | os.PathLike[str], *, create: bool = False) -> None:
+    def __init__(
+        self, location: str | os.PathLike[str], *, create: bool = False, check: bool = True
+    ) -> None:
+        """Without `check`, its newest commit is not looked at, and may be damaged."""
         _prepare_icechunk()
         self.location = absolute(location)
+        # An object store keeps its own copies and checksums, and has conditional writes.
+        self.spares = Spares(self.location) if is_local(self.location) else None
+        self._lock = CommitLock(self.location) if self.spares else None
         with self.explained():
+            if self.spares:
+                self.spares.check_repo()
             storage = _storage(self.location, create)
             if storage is not None and create and not icechunk.Repository.exists(storage):
                 self._create(storage)
@@ -45,67 +60,87 @@ class Store:
                     f"There is no store at {self.location}. "
                     "Name one with --store, or make one with `prpd-batch ingest ARCHIVE`."
                 )
-            self.repository = icechunk.Repository.open(storage)
-            if self.read().group("") is None:
-                self.write("Create the store", _lay_out)
-            self._check_version()
+            self.repository = icechunk.Repository.open(storage, _config())
+            if check:
+                self._check_version()
 
     @classmethod
     def require_shared(cls, location: str, snapshot: Snapshot) -> None:
         """On a worker: fail unless `location` is the store that `snapshot` came from."""
         try:
-            cls(location).repository.lookup_snapshot(snapshot.base)
+            cls(location, check=False).repository.lookup_snapshot(snapshot.base)
         except (UsageError, icechunk.SnapshotNotFoundError):
             raise PrpdError(
                 f"The worker on {socket.gethostname()} does not see the store at {location}. "
                 "Put the store where every worker has it under the same path, or on S3."
             ) from None
 
-    def read(self) -> Snapshot:
-        """The latest commit. Later ones do not change what it shows."""
-        return Snapshot(self.repository.readonly_session(BRANCH))
+    def read(self, commit: str | None = None) -> Snapshot:
+        """By default the latest commit. Later ones do not change what it shows."""
+        with self.explained():
+            commit = self._checked(commit or self.repository.lookup_branch(BRANCH))
+            return Snapshot(self.repository.readonly_session(snapshot_id=commit))
+
+    def history(self) -> Iterator[icechunk.SnapshotInfo]:
+        """The commits, newest first."""
+        return self.repository.ancestry(branch=BRANCH)
 
     def write[T](self, message: str, change: Callable[[Snapshot], T]) -> T:
-        """Commit all that `change` does, or nothing.
+        """Commit all that `change` does, or nothing. It is on the disk when this returns.
 
         If another writer changed the same things meanwhile, `change` is called again on top of
         that writer's work.
         """
-        if change is not migrate and self.read().format_version == 1:
-            self.write("Upgrade the store's format", migrate)
+        self.upgrade()
+        return self._write(message, change)
+
+    def upgrade(self) -> None:
+        """Bring a store of an older format to the present one."""
+        if self.read().format_version == 1:
+            _log.info("Upgrading the store to format %d. This copies it all, once.", FORMAT_VERSION)
+            self._write("Upgrade the store's format", migrate)
+
+    def _write[T](self, message: str, change: Callable[[Snapshot], T]) -> T:
         with self.explained():
             for _ in range(_ATTEMPTS):
+                self._checked(self.repository.lookup_branch(BRANCH))
                 session = self.repository.writable_session(BRANCH)
-                result = change(Snapshot(session))
+                base = self._checked(session.snapshot_id)
+                try:
+                    result = change(Snapshot(session))
+                except (PrpdError, icechunk.IcechunkError):
+                    if self._was_pruned_since(base):  # which may have taken what it was reading
+                        continue
+                    raise
                 if not session.has_uncommitted_changes or self._commit(session, message):
                     return result
-        raise self._busy()
+        raise StoreBusyError(f"Another job is writing to {self.location}. Try again later.")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Exclude other commits. File systems need this; S3 has conditional writes."""
-        if not is_local(self.location):
-            yield
-            return
-        # A lease holds across hosts on NFS and Lustre, where flock may be local to one node.
-        marker = Path(self.location, LOCK_NAME)
-        lease = filelock.SoftFileLease(marker)
-        for _ in range(_LOCK_WAIT_S // _LOCK_TRY_S):
-            try:
-                held = lease.acquire(_LOCK_TRY_S)
-            except filelock.Timeout:
-                # Killed between making the marker and signing it: filelock never reclaims that.
-                with suppress(FileNotFoundError):
-                    if (
-                        not (status := marker.stat()).st_size
-                        and time.time() - status.st_mtime > _LOCK_TRY_S
-                    ):
-                        marker.unlink()
-            else:
-                with held:
-                    yield
-                return
-        raise self._busy()
+    def rewind[T](self, commit: str, message: str, change: Callable[[Snapshot], T]) -> T:
+        """Drop all that followed `commit`, and commit `change` in its place, in one step."""
+        repository = self.repository
+        with self.explained(), self.locked():
+            if _REWOUND_BRANCH in repository.list_branches():
+                repository.delete_branch(_REWOUND_BRANCH)
+            repository.create_branch(_REWOUND_BRANCH, commit)
+            snapshot = Snapshot(repository.writable_session(_REWOUND_BRANCH))
+            _lay_out(snapshot)
+            migrate(snapshot)
+            result = change(snapshot)
+            snapshot.touch()
+            repository.reset_branch(BRANCH, self._flush(snapshot.session, message))
+            repository.delete_branch(_REWOUND_BRANCH)
+            self.publish()
+        return result
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Exclude other commits."""
+        return self._lock.held() if self._lock else nullcontext()
+
+    def publish(self) -> None:
+        """Under the lock, after any change to the repository's list of commits."""
+        if self.spares:
+            self.spares.publish()
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -115,52 +150,78 @@ class Store:
         except icechunk.IcechunkError as error:
             if "No space left" in str(error) or "quota exceeded" in str(error).lower():
                 cause = "its disk is full. Free some space and run again"
+            elif shows_damage(error):
+                raise DamagedError("its index") from error
             else:
-                cause = " ".join(str(error).split("context:")[0].split())
+                cause = cause_of(error)
             raise PrpdError(
                 f"Cannot use the store at {self.location}: {cause}. What was committed is kept."
             ) from error
 
+    def _checked(self, commit: str) -> str:
+        if self.spares:
+            self.spares.check(commit)
+        return commit
+
+    def _was_pruned_since(self, base: str) -> bool:
+        since = takewhile(lambda commit: commit.id != base, self.history())
+        return any(commit.message == PRUNE_MESSAGE for commit in since)
+
     def _commit(self, session: icechunk.Session, message: str) -> bool:
-        base = session.snapshot_id
         with self.locked():
             while True:
-                try:
+                base = session.snapshot_id
+                if self._checked(self.repository.lookup_branch(BRANCH)) != base:
+                    # Prune may have deleted our new chunks, and a repair may have dropped the base.
+                    if self._was_pruned_since(base) or all(c.id != base for c in self.history()):
+                        return False
+                    try:
+                        session.rebase(icechunk.ConflictDetector())
+                    except icechunk.RebaseFailedError:
+                        return False
+                if self.spares:
+                    self.repository.reset_branch(BRANCH, self._flush(session, message))
+                    self.publish()
+                    return True
+                with suppress(icechunk.ConflictError):
                     session.commit(message)
                     return True
-                except icechunk.ConflictError:
-                    pass
-                for commit in self.repository.ancestry(branch=BRANCH):
-                    if commit.id == base:
-                        break
-                    if commit.message == PRUNE_MESSAGE:  # it may have deleted our new chunks
-                        return False
-                try:
-                    session.rebase(icechunk.ConflictDetector())
-                except icechunk.RebaseFailedError:
-                    return False
+
+    def _flush(self, session: icechunk.Session, message: str) -> str:
+        """Write a commit that no reader sees yet, and put it on the disk."""
+        parent, written = session.snapshot_id, session.status().updated_chunks
+        commit = session.flush(message)
+        if self.spares:
+            snapshot = Snapshot(session)
+            if self.spares.digests(parent):
+                new = {(path[1:], tuple(at)) for path, some in written.items() for at in some}
+                chunks = snapshot.chunks(path[1:] for path in written)
+                chunks = [chunk for chunk in chunks if (chunk.array, chunk.position) in new]
+            else:
+                chunks = snapshot.chunks(snapshot.array_paths())
+            stacks = {path for path in {c.array for c in chunks} if Images.at(snapshot, path)}
+            manifests = [f"manifests/{m.id}" for m in self.repository.list_manifest_files(commit)]
+            files = {chunk.file: chunk.array not in stacks for chunk in chunks if chunk.file}
+            self.spares.seal(commit, parent, [f"snapshots/{commit}", *manifests], files)
+        return commit
 
     def _create(self, storage: icechunk.Storage) -> None:
-        # With split manifests a commit rewrites the references of the newest shards alone.
-        splitting = icechunk.ManifestSplittingConfig.from_dict(
-            {
-                icechunk.ManifestSplitCondition.path_matches("^/patterns/"): {
-                    icechunk.ManifestSplitDimCondition.Axis(0): 2048
-                }
-            }
-        )
-        config = icechunk.RepositoryConfig(
-            manifest=icechunk.ManifestConfig(splitting=splitting), inline_chunk_threshold_bytes=2048
-        )
         with self.locked():
             try:
-                icechunk.Repository.create(storage, config, check_clean_root=False)
+                repository = icechunk.Repository.create(storage, _config(), check_clean_root=False)
             except icechunk.IcechunkError:
                 if not icechunk.Repository.exists(storage):
                     raise
+                return
+            if self.spares:
+                first = repository.lookup_branch(BRANCH)
+                self.spares.sync([f"snapshots/{first}", f"transactions/{first}", "."])
+                self.spares.publish()
 
     def _check_version(self) -> None:
-        version = self.read().attrs("").get("format_version")
+        if self.read().group("") is None:
+            self.write("Create the store", _lay_out)
+        version = self.read().format_version
         if not isinstance(version, int):
             raise UsageError(f"{self.location} is an Icechunk repository of another program.")
         if version > FORMAT_VERSION:
@@ -169,8 +230,19 @@ class Store:
                 f"up to format {FORMAT_VERSION}. Upgrade prpd-batch."
             )
 
-    def _busy(self) -> StoreBusyError:
-        return StoreBusyError(f"Another job is writing to {self.location}. Try again later.")
+
+def _config() -> icechunk.RepositoryConfig:
+    # With split manifests a commit rewrites the references of the newest chunks alone.
+    named, rows = icechunk.ManifestSplitCondition, icechunk.ManifestSplitDimCondition.Axis(0)
+    splits = {named.path_matches("^/patterns/"): {rows: 2048}, named.AnyArray(): {rows: 128}}
+    manifest = icechunk.ManifestConfig(
+        splitting=icechunk.ManifestSplittingConfig.from_dict(splits),  # type: ignore[arg-type]
+        preload=icechunk.ManifestPreloadConfig(max_total_refs=0, max_arrays_to_scan=0),
+    )
+    # Every change leaves a copy of `repo` behind, for the log of operations. This keeps each small.
+    return icechunk.RepositoryConfig(
+        manifest=manifest, inline_chunk_threshold_bytes=2048, num_updates_per_repo_info_file=16
+    )
 
 
 @cache
@@ -194,10 +266,21 @@ def _storage(location: str, create: bool) -> icechunk.Storage | None:
         folder = Path(location)
         if (folder / "repo").exists():
             return icechunk.local_filesystem_storage(location)
+        if (folder / "manifests").exists() and (folder / "snapshots").exists():
+            raise DamagedError(spares.REPO)
         if not create:
             return None
         folder.mkdir(parents=True, exist_ok=True)
-        ours = ("repo", "snapshots", "transactions", "overwritten", LOCK_NAME, "lost+found", ".")
+        ours = (
+            "repo",
+            "snapshots",
+            "transactions",
+            spares.BACKUPS,
+            spares.FOLDER,
+            lock.FOLDER,
+            "lost+found",
+            ".",
+        )
         if any(not child.name.startswith(ours) for child in folder.iterdir()):
             raise UsageError(f"{location} holds other files. Give the store a folder of its own.")
         return icechunk.local_filesystem_storage(location)

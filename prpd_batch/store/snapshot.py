@@ -88,6 +88,10 @@ class Snapshot:
     def set_attrs(self, path: str, attrs: Mapping[str, Any]) -> None:
         self.require_group(path).update_attributes(dict(attrs))
 
+    def touch(self) -> None:
+        """Make a change that conflicts with no job's, so that there is something to commit."""
+        self.set_attrs("", {})
+
     def children(self, path: str) -> list[str]:
         group = self.group(path)
         return [] if group is None else sorted(group.group_keys())
@@ -142,8 +146,12 @@ class Snapshot:
         return True
 
     def array_paths(self) -> list[str]:
-        members = self.require_group("").members(max_depth=None)
+        members = root.members(max_depth=None) if (root := self.group("")) is not None else ()
         return sorted(path for path, node in members if isinstance(node, zarr.Array))
+
+    def files(self) -> set[str]:
+        """Those that hold its chunks."""
+        return {chunk.file for chunk in self.chunks(self.array_paths())}
 
     def chunks(self, arrays: Iterable[str]) -> list[Chunk]:
         async def listed() -> list[Chunk]:
@@ -154,7 +162,8 @@ class Snapshot:
                 for position, name, size in zip(at.tolist(), names, sizes.tolist(), strict=True)
             ]
 
-        return sync(listed())
+        with reading("a manifest"):
+            return sync(listed())
 
     def fork(self) -> "Snapshot":
         """A copy for a worker to write whole chunks into, which `merge` takes back."""

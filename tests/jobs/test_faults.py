@@ -100,12 +100,6 @@ def test_writers_at_once_lose_no_acknowledged_commit(fleet, store, tmp_path):
     assert stored_if_whole(store) == COUNT + 40
 
 
-def test_a_lock_left_unsigned_by_a_killed_writer_is_reclaimed(archive, store):
-    store.mkdir()
-    (store / "commit.lock").touch()
-    assert prpd_batch.ingest(write_fleet(archive, 1), store=store).added == 1
-
-
 def test_a_write_that_prune_overtakes_starts_again(archive, store):
     prpd_batch.ingest(write_fleet(archive, 1), store=store)
     opened, attempts, note = Store(store), [], os.urandom(9000).hex()
@@ -118,10 +112,12 @@ def test_a_write_that_prune_overtakes_starts_again(archive, store):
             for n in range(6):
                 opened.write("Other", lambda other, n=n: other.set_attrs("reports", {"n": n}))
             prpd_batch.prune(keep_days=0, store=store)
+        Store.require_shared(opened.location, snapshot)  # as a worker does
 
     opened.write("Slow", slow_change)
     assert len(attempts) == 2
     assert RECORDINGS.read(opened.read(), ["message"]).message[0] == note
+    assert len(list(opened.repository.ops_log())) > 20  # which reads the copies in overwritten/
 
 
 def test_a_reader_keeps_its_snapshot_through_an_ingest_and_a_prune(archive, store):

@@ -1,6 +1,5 @@
 """The files that say when each cycle began: `.AC`, `.V` and `.TM`."""
 
-import cmath
 import math
 import struct
 from collections.abc import Iterator, Mapping
@@ -97,9 +96,10 @@ def _harmonics(stream: BufferedIOBase, file: File) -> Clock | None:
             raise partial_record(file)
         start_s, frequency_hz, _, _ = _AC_HEAD.unpack(head)
         starts.append(start_s)
-        if body and frequency_hz and (fundamental := complex(*struct.unpack_from("<dd", body))):
+        real, imaginary = struct.unpack_from("<dd", body) if body else (0, 0)
+        if frequency_hz and (real or imaginary):
             # The coefficient is a cosine's, whose rising zero crossing is a quarter cycle earlier.
-            pieces.append((start_s, cmath.phase(fundamental) / math.tau + 0.25, frequency_hz))
+            pieces.append((start_s, math.atan2(imaginary, real) / math.tau + 0.25, frequency_hz))
     # A block that holds a NaN is skipped like an empty one, and the one before it holds.
     pieces = [piece for piece in pieces if math.isfinite(sum(piece))]
     if not pieces:
