@@ -84,7 +84,8 @@ def reads_as(store, expected):
     except PrpdError:
         return None
     except ValueError as error:  # Zarr's own, from an array that xarray reads late
-        assert "checksum" in str(error)
+        if "checksum" not in str(error):
+            raise
         return None
 
 
@@ -98,7 +99,7 @@ def rebuild(archive, store):
 
 
 class Disk:
-    """What is certain to be on the disk: a file's content, or a folder's names, when last synced."""
+    """What is surely on the disk: a file's content, or a folder's names, when last synced."""
 
     def __init__(self, store, seed):
         self.store, self.rng = Path(store), np.random.default_rng(seed)
@@ -111,7 +112,7 @@ class Disk:
         real, lock = os.fsync, threading.Lock()
 
         def fsync(descriptor):
-            path = Path(os.readlink(f"/proc/self/fd/{descriptor}"))
+            path = Path(f"/proc/self/fd/{descriptor}").readlink()
             with lock:
                 is_last = path.name == "spares" or path == self.store or path.suffix == ".zip"
                 if self.rng.random() < share * (10 if is_last else 1):

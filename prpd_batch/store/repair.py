@@ -199,8 +199,8 @@ def _drop_images(store: Store, reapply: Reapply, done: Repair) -> None:
         owners = np.unique(PATTERNS.read(snapshot, ["recording"], patterns)["recording"])
         table = RECORDINGS.read(snapshot, ["path", "state"], owners)
         lost = table[table["state"] == "stored"]
-        marks = {"state": "rejected", "reason": "lost", "message": _LOST, "file_key": 0}
-        RECORDINGS.write(snapshot, lost.index, lost[[]].assign(**marks))
+        marks = lost[[]].assign(state="rejected", reason="lost", message=_LOST, file_key=0)
+        RECORDINGS.write(snapshot, lost.index, marks)
         reapply(snapshot, lost.index.tolist(), FEEDBACK.read(snapshot, rows=[]))
         return lost["path"].tolist()
 

@@ -70,13 +70,13 @@ def test_a_damaged_table_is_not_read(store):
 def test_damaged_images_come_back_from_an_earlier_commit_or_the_archive(site, archive, store):
     zero(shards(store))
     with pytest.raises(DamagedError):
-        prpd_batch.plot(0, "pattern.png", store=store)
+        prpd_batch.plot_pattern(0, store=store)
     with pytest.raises(ValueError, match="checksum"):
         prpd_batch.open_store(store)["patterns"]["counts"].to_numpy()
 
     lost = prpd_batch.verify(repair=True, store=store).repair.lost_recordings
     assert sorted(path[-8:] for path in lost) == ["004ms.PD", "005ms.PD"]  # of the second night
-    assert sorted(one.path for one in prpd_batch.status(store=store).rejections) == sorted(lost)
+    assert sorted(one.path for one in prpd_batch.status(store=store).rejected) == sorted(lost)
     assert prpd_batch.ingest(archive, store=store).added == 2
     prpd_batch.score(store=store)
     assert damage.meaning(store) == site[2]
@@ -105,11 +105,15 @@ def test_with_the_last_commits_zeroed_it_goes_back_and_no_command_shows_a_traceb
 def test_what_engineers_said_after_a_lost_commit_is_carried_back(site, store):
     later = write_fleet(Path("later"), 1, first=9)
     files = written_by(lambda: prpd_batch.ingest(later, store=store), store)
-    [alarm, *_] = prpd_batch.status(store=store).open_alarms
+    alarm = next(a for a in prpd_batch.status(store=store).open_alarms if a.source == "unknown")
     prpd_batch.label(acknowledge=alarm.id, store=store)
     prpd_batch.label(1, "none", store=store)
     said = damage.meaning(store)
-    zero(file for file in files if file.parent.name in ("manifests", "spares") and file.stem != "repo")
+    zero(
+        file
+        for file in files
+        if file.parent.name in ("manifests", "spares") and file.stem != "repo"
+    )
 
     repair = prpd_batch.verify(repair=True, store=store).repair
     assert [line.rpartition(": ")[2] for line in repair.lost_commits][-1] == "Ingest"
