@@ -1,7 +1,8 @@
 """What every reader must do. A new format joins in by adding a writer to SAMPLES."""
 
 import shutil
-import tomllib
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +30,12 @@ SECONDS = (CYCLE + PHASE) / 50
 MATRIX = np.histogram2d(VOLTS, PHASE, (40, 50), [(0, 1), (0, 1)])[0]
 TABLE = pandas.DataFrame({"time": SECONDS, "phase": PHASE * 360, "magnitude": VOLTS})
 ENTRY = Entry(unit="V", stated=frozenset(["unit"]))
+PLUG_IN_PROJECT = """
+build-system = { requires = ["hatchling"], build-backend = "hatchling.build" }
+[project]
+name = "qphi-reader"
+version = "1.0"
+"""
 LAYOUTS = {".dat": "prps header=3 shape=1000x100 dtype=uint8 range=0.0025:1.2775"}
 
 
@@ -76,13 +83,11 @@ def plug_in(tmp_path_factory):
     """The manual's reader, installed as a package of its own."""
     manual = (Path(__file__).parents[2] / "docs/formats.md").read_text("utf-8")
     code, project = (manual.split(f"```{kind}")[1].split("```")[0] for kind in ("python", "toml"))
-    site = tmp_path_factory.mktemp("site-packages")
-    (site / "qphi_reader.py").write_text(code)
-    (about := site / "qphi_reader-1.0.dist-info").mkdir()
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: qphi-reader\nVersion: 1.0\n")
-    [(group, points)] = tomllib.loads(project)["project"]["entry-points"].items()
-    lines = [f"[{group}]", *(f"{name} = {module}" for name, module in points.items())]
-    (about / "entry_points.txt").write_text("\n".join(lines))
+    source, site = tmp_path_factory.mktemp("qphi"), tmp_path_factory.mktemp("site-packages")
+    (source / "qphi_reader.py").write_text(code)
+    (source / "pyproject.toml").write_text(PLUG_IN_PROJECT + project)
+    uv = [Path(__file__).parents[2] / "uvw", "pip", "install", "--python", sys.executable]
+    subprocess.run([*uv, "--offline", "--no-build-isolation", "--target", site, source], check=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
         readers.cache_clear()
