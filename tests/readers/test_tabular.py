@@ -20,6 +20,9 @@ from prpd_batch.readers import decoding
 from prpd_batch.readers.archive import Archive
 from prpd_batch.readers.formats import find_file_sets, read_pulses
 from prpd_batch.readers.protocol import Entry, File
+from prpd_batch.readers.tabular.resemblance import other_orientation
+from prpd_batch.simulator.instrument import draw_instrument, record
+from prpd_batch.simulator.specimens import SOURCES, draw_specimen
 from tests.exports import detector_xml
 
 MEASURED = Path(__file__).parents[3] / "shared/real-data/text"
@@ -29,6 +32,8 @@ COUNTS = np.random.default_rng(0).poisson(1.5, (10, 12))
 
 RNG = np.random.default_rng(1)
 LEVELS = RNG.integers(20, 200, (60, 64)) * (RNG.random((60, 64)) < 0.2)
+SLOTS = pandas.DataFrame(LEVELS).add_prefix("slot").assign(cycle=range(60))
+SHUFFLED_SLOTS = SLOTS.sample(frac=1, axis=1, random_state=0)
 RAW = "prps header=167 shape=60x64 dtype=uint8 range=-55:0"
 # A floor of noise, and a cluster above it.
 PATTERN = np.histogram2d(
@@ -212,6 +217,7 @@ def test_one_vector_a_file(tmp_path, files):
     [
         (csv(LEVELS), "a.csv", "prps"),
         (pandas.DataFrame(LEVELS).rename_axis("Cycle").to_csv(), "a.csv", ""),
+        (SHUFFLED_SLOTS.to_csv(index=False), "a.csv", "prps"),
         (saved(np.save, LEVELS.T), "a.npy", "prps transposed"),
         (saved(savemat, {"prps": LEVELS}), "a.mat", "prps"),
         (LEVELS.astype(">u2").tobytes(), "a", "prps shape=60x64 dtype=>u2"),
@@ -276,6 +282,20 @@ def test_a_matrix_reads_the_same_however_it_was_saved(content, name, layout):
     pulses = read(content, name, layout=layout)
     assert (pulses.unit, pulses.full_scale) == ("a.u.", 1)
     assert (rebinned(pulses) == COUNTS).all()
+
+
+def test_a_matrix_with_no_floor_of_noise_is_refused_if_it_is_transposed():
+    rng, refused = np.random.default_rng(5), []
+    for source in 5 * SOURCES:
+        recording = record([draw_specimen(source, rng)], draw_instrument(rng), rng, 2)
+        own = recording.origin == 0
+        size, phase = abs(recording.coulombs[own]), recording.phase[own]
+        if len(size) > 100:
+            counts = np.histogram2d(size, phase, 64, [(0, 1.5 * size.max()), (0, 1)])[0]
+            refused.append([bool(other_orientation(cells)) for cells in (counts, counts.T)])
+    upright, transposed = np.mean(refused, axis=0)
+    assert upright == 0
+    assert transposed > 0.75
 
 
 def test_a_matrix_of_the_stores_size_comes_out_cell_for_cell():

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from prpd_batch.readers.tabular.table import (
 )
 
 _LABEL = re.compile(r"([-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?) ?(\D*)")
+_NUMBERED = re.compile(r"[^\W\d]+ ?(\d{1,9})")
 _CYCLE_HEADING = re.compile("cycle|period|zyklus|ciclo", re.IGNORECASE)
 
 type Axis = NDArray[np.float64] | None
@@ -49,7 +51,7 @@ def looks_like_one(table: Table) -> bool:
 
 def read(table: Table, layout: Layout, entry: Entry) -> Pulses:
     """Counts, or PRPS where the layout or the first heading says so."""
-    grid = _without_axes(table)
+    grid = _without_axes(_in_order(table))
     is_settled = bool(layout.columns) or layout.matrix or layout.prps
     if not (2 if layout.matrix or layout.prps else MIN_BINS) <= min(grid.cells.shape):
         raise ambiguous(
@@ -78,6 +80,16 @@ def read(table: Table, layout: Layout, entry: Entry) -> Pulses:
     unit, lowest, highest = _magnitude_axis(_true_labels(down), unit, layout, entry)
     full_scale = math.nan if unit in DECIBELS else max(highest, -lowest)
     return Pulses(partial(_spread, counts, lowest, highest), unit, full_scale=full_scale)
+
+
+def _in_order(table: Table) -> Table:
+    """Columns headed `slot2, slot1, cycle` by their numbers, after the one that has none."""
+    keys = [int(found[1]) if (found := _NUMBERED.fullmatch(name)) else -1 for name in table.names]
+    if len(set(keys)) < len(keys):
+        return table
+    order = np.argsort(keys)
+    names, columns = [table.names[n] for n in order], [table.columns[n] for n in order]
+    return replace(table, names=names, columns=columns)
 
 
 def _without_axes(table: Table) -> _Grid:

@@ -8,6 +8,7 @@ from prpd_batch.pd.inputs import CHARGE_BINS, PHASE_BINS
 _FEWEST_CYCLES, _SLOTS = 25, range(32, 385)
 _MOST_BINS = 1024
 _BAND = 0.85  # the share of phases at which a floor of noise has pulses
+_TRANSPOSED_MARGIN, _DESCENDING_MARGIN = 1.25, 2.5  # in log odds
 
 
 def could_be_prps(cells: NDArray[np.float64]) -> bool:
@@ -42,7 +43,7 @@ def _is_speckled(cells: NDArray[np.float64]) -> bool:
 
 
 def other_orientation(cells: NDArray[np.float64]) -> str:
-    """`transposed` or `descending`, if the counts look so. Noise is low and at all phases."""
+    """`transposed`, `descending` or both, if the counts look so."""
     lit = cells > 0
     by_row, by_column = lit.mean(axis=1), lit.mean(axis=0)
     rows, columns = cells.shape
@@ -54,15 +55,28 @@ def other_orientation(cells: NDArray[np.float64]) -> str:
         return "transposed"
     if min(rows, columns) < 16:
         return ""
-    bands = np.flatnonzero(by_column > _BAND)
-    at_an_edge = len(bands) and (bands[0] < columns / 6 or bands[-1] >= columns * 5 / 6)
-    is_one_band = len(bands) and np.ptp(bands) < columns / 2
-    if at_an_edge and is_one_band and by_row.max() < _BAND and min(by_row[0], by_row[-1]) > 0:
-        return "transposed" if bands[0] < columns / 6 else "transposed descending"
-    floor = np.flatnonzero(by_row > _BAND)
+    roots = np.sqrt(cells.clip(0))
+    down, across = roots.sum(axis=1), roots.sum(axis=0)
+    upright, falling = _like_magnitude(down), _like_magnitude(down[::-1])
+    turned, turned_falling = _like_magnitude(across), _like_magnitude(across[::-1])
+    if max(turned, turned_falling) > max(upright, falling) + _TRANSPOSED_MARGIN:
+        return "transposed" if turned >= turned_falling else "transposed descending"
+    floor = np.flatnonzero(by_row > _BAND)  # noise is low, and at all phases
+    is_floor_high = len(floor) and floor[-1] >= rows * 0.9 and floor[0] > rows / 2
     is_top_empty = by_row[: rows // 8].mean() < 0.05
-    return (
-        "descending"
-        if len(floor) and floor[-1] >= rows * 0.9 and floor[0] > rows / 2 and is_top_empty
-        else ""
-    )
+    is_falling = (is_floor_high and is_top_empty) or falling > upright + _DESCENDING_MARGIN
+    return "descending" if is_falling else ""
+
+
+def _like_magnitude(profile: NDArray[np.float64]) -> float:
+    """The log odds, but for a constant, that an axis is rising magnitude and not phase.
+
+    Pulses repeat half a cycle later and wrap round the cycle's ends. In magnitude they lie low, and
+    stop short of the top. The weights are a logistic fit to simulated recordings.
+    """
+    share, peak = profile / profile.sum(), profile.max()
+    repeats = np.sqrt(share * np.roll(share, len(share) // 2)).sum()
+    centre = share @ np.linspace(0, 1, len(share))
+    wraps = profile[0] > 0 and profile[-1] > 0
+    ends = (1.6 * profile[0] - 2.3 * profile[-1]) / peak
+    return float(ends - 3.6 * repeats - 2.2 * centre - 2.4 * wraps)
