@@ -1,6 +1,7 @@
 """One consistent view of the store, to read or to change."""
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -89,8 +90,8 @@ class Snapshot:
         self.require_group(path).update_attributes(dict(attrs))
 
     def touch(self) -> None:
-        """Make a change that conflicts with no job's, so that there is something to commit."""
-        self.set_attrs("", {})
+        """Note a prune or a repair. It conflicts with no job, and gives something to commit."""
+        self.set_attrs("", {"last_upkeep": datetime.now(UTC).isoformat()})
 
     def children(self, path: str) -> list[str]:
         group = self.group(path)

@@ -149,7 +149,8 @@ def test_verify_finds_a_damaged_shard(archive, store):
     data[3000:3020] = bytes(20)
     shard.write_bytes(data)
     verified = prpd_batch.verify(store=store)
-    assert (verified.exit_code, verified.problems[0][:5]) == (1, "a.PD:")
+    assert verified.exit_code == 1
+    assert verified.problems[0].endswith("is not as it was written, for a.PD.")
 
 
 def test_a_full_disk_gives_a_message_and_loses_nothing(archive, tmp_path):
