@@ -112,7 +112,7 @@ def _restore_files(store: Store, spares: Spares, done: Repair) -> bool:
     for bundle in damaged:
         spares.rewrite(bundle, needed)
         done.restored.append(f"{FOLDER}/{bundle.name}")
-    with suppress(DamagedError):
+    with suppress(DamagedError), store.explained():
         restore(store.read().files())
     return bool(damaged)
 
@@ -219,7 +219,7 @@ def _mend_shard(store: Store, snapshot: Snapshot, path: str, shard: int) -> list
 
     images = salvage(snapshot)
     for commit in store.history():
-        with suppress(DamagedError):
+        with suppress(DamagedError), store.explained():
             earlier = salvage(store.read(commit.id))
             if None not in images[: len(earlier)]:
                 break

@@ -117,8 +117,9 @@ def test_a_poor_companion_is_noted_and_set_aside(tmp_path, companion):
     assert found.frequency_hz == pytest.approx(50)
 
 
-def test_one_block_of_nan_leaves_the_others_of_use(tmp_path):
-    write(tmp_path / "a.PD", *pulses(0)[:2], AC=ac_file(9.9, 50) + ac_block(9.9, np.nan, 1j))
+@pytest.mark.parametrize("block", [(9.9, np.nan, 1j), (10.2, 50, complex(1e300, 1e-300))])
+def test_one_odd_block_leaves_the_others_of_use(tmp_path, block):
+    write(tmp_path / "a.PD", *pulses(0)[:2], AC=ac_file(block[0], 50) + ac_block(*block))
     assert phase_error_deg(phases(read(tmp_path)), pulses(0)[2]) < 1e-6
 
 

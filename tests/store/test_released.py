@@ -1,6 +1,8 @@
 """What a released version stored opens whole, and goes on working. See released/write.py."""
 
 import json
+import subprocess
+import sys
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -54,6 +56,32 @@ def test_it_takes_new_recordings_and_its_models_score_them_as_they_did(expected)
     prpd_batch.report("pages")
     assert brief(prpd_batch.status().acknowledged_alarms) == sorted(expected["acknowledged"])
     assert not prpd_batch.verify(sample=100).problems
+
+
+_KILLED_UPGRADE = """
+import os, sys
+from prpd_batch.store import repository, spares
+setattr(spares.Spares, sys.argv[1], lambda *_: os.kill(os.getpid(), 9))
+repository.Store("prpd-store").upgrade()
+"""
+
+
+def test_its_upgrade_can_be_killed_before_or_after_it_shows(expected):
+    for step, version in [("seal", 1), ("publish", 2)]:
+        assert subprocess.run([sys.executable, "-c", _KILLED_UPGRADE, step]).returncode == -9
+        assert Store("prpd-store").read().format_version == version
+    del expected["digests"]["/@format_version"]
+    assert digests("prpd-store").items() >= expected["digests"].items()
+    assert not prpd_batch.verify(sample=0).problems
+
+
+def test_with_its_last_commit_zeroed_it_goes_back_to_the_one_before(expected):
+    last, before, *_ = Store("prpd-store").history()
+    for name in ("repo", f"snapshots/{last.id}"):
+        Path("prpd-store", name).write_bytes(bytes(1000))
+    assert prpd_batch.verify(repair=True, sample=0).problems == []
+    assert before.id in [commit.id for commit in Store("prpd-store").history()]
+    assert digests("prpd-store")["/patterns/counts"] == expected["digests"]["/patterns/counts"]
 
 
 def test_its_labels_can_be_withdrawn_and_the_manifests_return(expected):
