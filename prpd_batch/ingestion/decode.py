@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from io import BufferedIOBase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from prpd_batch.readers.archive import Archive, printable
 from prpd_batch.readers.formats import find_file_sets, read_pulses
 from prpd_batch.readers.manifest import self_description
 from prpd_batch.readers.manifest.cells import parse_unit
-from prpd_batch.readers.protocol import Entry, File
+from prpd_batch.readers.protocol import Entry, Opener
 from prpd_batch.store.images import SHARD_ROWS
 from prpd_batch.store.patterns import IMAGES, PATTERNS
 from prpd_batch.store.recordings import key_of_hash
@@ -116,7 +117,7 @@ def decode_file[T](
         raise UsageError(f"The unit {unit!r} {error}") from None
     entry = Entry(unit=stated, stated=frozenset(["unit"] * bool(unit)), layout=layout.lower())
     try:
-        columns, patterns, _ = _bin(archive, (), item_of(folder, file_set, entry), keep)
+        columns, patterns, _ = _bin(archive.open, (), item_of(folder, file_set, entry), keep)
     except OSError as error:
         raise RejectedError("unreadable", f"it cannot be read: {error.strerror}.") from None
     said = json.loads(columns["self_description"] or "{}")
@@ -133,7 +134,7 @@ def pulse_trains_again(
         return pattern.window, pattern.pulse_train if pattern.window in windows else NO_TRAIN
 
     try:
-        columns, trains, _ = _bin(Archive(root), (), item_from_recipe(reading), keep)
+        columns, trains, _ = _bin(Archive(root).open, (), item_from_recipe(reading), keep)
     except Exception:  # zips, remote file systems and parsers each have their own
         return {}
     return {w: train for w, train in trains if train.size} if columns["hash"] == content else {}
@@ -195,17 +196,23 @@ def write_images(
 def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
     labels = item.entry.labels
     compress = partial(_compress, teaches=bool(labels) and len(sources_in(labels)) < 2)
-    columns, patterns, is_binned = _bin(archive, scales or item.scales, item, compress)
-    columns["head_key"] = _head_key(archive, item.file_set.files[0])
+    lead = item.file_set.files[0]
+    with archive.open(lead) as stream:  # the reader takes it over, which saves a remote request
+        head_key, unused = _head_key(stream), {lead: stream}
+        columns, patterns, is_binned = _bin(
+            lambda file: unused.pop(file, None) or archive.open(file),
+            *(scales or item.scales, item, compress),
+        )
+    columns["head_key"] = head_key
     rows, images = map(list, zip(*patterns, strict=True))
     size = sum(len(chunk) for chunks in images for chunk in chunks)
     return Decoded(Outcome(item, columns, rows, size, is_binned), images)
 
 
-def _head_key(archive: Archive, file: File) -> int:
+def _head_key(stream: BufferedIOBase) -> int:
     """Sixteen bits, never 0, for each of the first lengths that the file reaches."""
-    with archive.open(file) as stream:
-        head = stream.read(_HEAD_BYTES[-1])
+    head = stream.read(_HEAD_BYTES[-1])
+    stream.seek(0)
     digests = [
         xxhash.xxh3_64_intdigest(head[:n]) % 0xFFFF + 1 for n in _HEAD_BYTES if n <= len(head)
     ]
@@ -213,11 +220,11 @@ def _head_key(archive: Archive, file: File) -> int:
 
 
 def _bin[T](
-    archive: Archive, scales: Sequence[Scale], item: Item, keep: Callable[[Pattern], T]
+    open_file: Opener, scales: Sequence[Scale], item: Item, keep: Callable[[Pattern], T]
 ) -> tuple[dict[str, Any], list[T], bool]:
     """The columns, what `keep` makes of each pattern, and whether the file held counts."""
     files, entry = item.file_set.files, item.entry
-    pulses = read_pulses(archive.open, item.file_set, entry)
+    pulses = read_pulses(open_file, item.file_set, entry)
     unit = UNITS[pulses.unit][0]
     asked, listed = (
         [s.value for s in some if s.unit == unit] for some in (scales, entry.charge_scales)

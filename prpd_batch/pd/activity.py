@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from prpd_batch.pd.compiled import compiled
 from prpd_batch.pd.floor import FLOOR_PULSES, RARE_HZ, Floor, find_floor
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE, WINDOW_S
 from prpd_batch.pd.locking import Sums, locking, sums_by_pulse
@@ -27,6 +28,7 @@ _SHELF_PULSES = 40  # twice the strays
 _SECTORS = 16
 _SHORTEST_S = 0.2  # ten cycles
 _TRIGGER_ROWS = 12  # above the floor's edge
+_EVERY_ROW = np.ones(LOG_ROWS, np.bool_)
 
 
 class ImageContext(NamedTuple):
@@ -48,6 +50,7 @@ class Explained(NamedTuple):
     floor: Floor
     converter: bool
     stripe_doubt: float
+    per_row: NDArray[np.float64]  # (160,): the pulses that are not covered
 
 
 class Trials(NamedTuple):
@@ -86,13 +89,13 @@ def weigh_images(
     converter = any(window.converter for window in windows)
     pulses, duration_s = sum(int(image.sum()) for image in images), sum(durations_s)
     few = pulses < FLOOR_PULSES or (pulses < _RARE_PULSES and not pulses > RARE_HZ * duration_s)
-    shelf = sum(int((w.log_counts * ~w.covered)[w.floor.shelf].sum()) for w in windows)
+    shelf = sum(w.per_row @ w.floor.shelf for w in windows)
     return Evidence(
         *strengths(trials),
         no_floor=whole.doubt,
         stripe_doubt=max(window.stripe_doubt for window in windows),
         carrier=any(window.floor.carriers.any() for window in windows),
-        imitable=whole.imitable or shelf >= _SHELF_PULSES,
+        imitable=whole.imitable or bool(shelf >= _SHELF_PULSES),
         converter=converter,
         too_little=few or duration_s < _SHORTEST_S,
     )
@@ -124,12 +127,9 @@ def explain(
     """Windows whose rows are the same magnitudes, and the floor of all together."""
     durations_s = [duration_s if duration_s > 0 else WINDOW_S for duration_s in durations_s]
     stripes = [find_stripes(image) for image in images]
-    weights = [LOG_PHASE_BINS / np.maximum((~covered).sum(axis=1), 1) for covered, _ in stripes]
-    profiles = [
-        (image * ~covered).sum(axis=1) * weight
-        for image, (covered, _), weight in zip(images, stripes, weights, strict=True)
-    ]
-    whole = _floor(np.sum(profiles, axis=0), sum(durations_s), context)
+    by_row = [_uncovered(image, cells) for image, (cells, _) in zip(images, stripes, strict=True)]
+    profiles = [pulses * weight for pulses, weight in by_row]
+    whole = _floor(sum(profiles[1:], profiles[0]), sum(durations_s), context)
     windows = []
     for number, (covered, doubt) in enumerate(stripes):
         own = len(images) > 1 and profiles[number].sum() >= _OWN_FLOOR_PULSES
@@ -137,17 +137,20 @@ def explain(
         converter = bool(covered.any())
         # Some instruments pick up their own trigger. A source is wider than this one column.
         covered[: floor.edge + _TRIGGER_ROWS, 0] = True
-        image, duration_s, weight = images[number], durations_s[number], weights[number]
-        windows.append(Explained(image, duration_s, covered, weight, floor, converter, doubt))
+        image, weight = images[number], by_row[number][1]
+        per_row = _uncovered(image, covered)[0]
+        windows.append(
+            Explained(image, durations_s[number], covered, weight, floor, converter, doubt, per_row)
+        )
     return windows, whole
 
 
 def trials_by_pulse(window: Explained) -> Trials:
     counts, covered, floor = window.log_counts, window.covered, window.floor
     return Trials(
-        sums_by_pulse(counts, covered),
-        sums_by_pulse(counts * floor.apart[:, None], covered),
-        float((counts * ~covered).sum(axis=1) @ (window.weight * floor.left_over)),
+        sums_by_pulse(counts, covered, _EVERY_ROW),
+        sums_by_pulse(counts, covered, floor.apart),
+        float(window.per_row @ (window.weight * floor.left_over)),
         window.duration_s,
     )
 
@@ -166,6 +169,30 @@ def strengths(windows: Sequence[Trials]) -> tuple[float, float]:
     if len(windows) > 1:
         found.append(of(Trials._make(map(sum, zip(*windows, strict=True))), 1))
     return max(pair[0] for pair in found), max(pair[1] for pair in found)
+
+
+def _uncovered(
+    image: NDArray[np.uint32], covered: NDArray[np.bool_]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """By row, the pulses in the cells that are not covered, and how many each stands for."""
+    pulses, weight = np.empty(LOG_ROWS), np.empty(LOG_ROWS)
+    _count_uncovered(image, covered, pulses, weight)
+    return pulses, weight
+
+
+@compiled
+def _count_uncovered(
+    image: NDArray[np.uint32],
+    covered: NDArray[np.bool_],
+    pulses: NDArray[np.float64],
+    weight: NDArray[np.float64],
+) -> None:
+    for row in range(LOG_ROWS):
+        count = columns = 0
+        for column in range(LOG_PHASE_BINS):
+            is_shown = not covered[row, column]
+            count, columns = count + image[row, column] * is_shown, columns + is_shown
+        pulses[row], weight[row] = count, LOG_PHASE_BINS / max(columns, 1)
 
 
 def _floor(per_row: NDArray[np.float64], duration_s: float, context: ImageContext) -> Floor:

@@ -1,11 +1,12 @@
 """The kernel that every pulse passes through, once."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.compiled import compiled
+from prpd_batch.pd.compiled import compiled, inner, pulses_in
 from prpd_batch.pd.inputs import (
     CHARGE_BINS,
     LOG_PHASE_BINS,
@@ -13,16 +14,40 @@ from prpd_batch.pd.inputs import (
     PHASE_BINS,
     ROWS_PER_OCTAVE,
 )
+from prpd_batch.pd.pulses import Block
 
 # Levels are a fine logarithmic axis that is wide enough for any unit, so it needs no first look.
 LEVELS_PER_OCTAVE, LOWEST_OCTAVE, HIGHEST_OCTAVE = 32, -56, 32
+LEVELS_PER_ROW = LEVELS_PER_OCTAVE // ROWS_PER_OCTAVE
 LEVELS = (HIGHEST_OCTAVE - LOWEST_OCTAVE) * LEVELS_PER_OCTAVE
 MAX_MAGNITUDE = 2.0**HIGHEST_OCTAVE
 PHASE_TOLERANCE = 1e-6
 TICK_S = 0.01
 
 _STRIP = 512  # pulses handled at a time, so that the scratch arrays stay in the first cache
-_LEVELS_PER_ROW = LEVELS_PER_OCTAVE // ROWS_PER_OCTAVE
+_FEW_TICKS = 4
+_FLOAT_BIAS = (127 + LOWEST_OCTAVE) << 23
+
+
+class Levels(NamedTuple):
+    """Pulses by level and phase, on the part of the axis that is in use."""
+
+    first: int
+    counts: NDArray[np.uint32]  # (levels, 64); level 0 also holds magnitudes of zero
+
+    def plus(self, other: "Levels") -> "Levels":
+        parts = [part for part in (self, other) if len(part.counts)] or [self]
+        if len(parts) == 1:
+            return parts[0]
+        first = min(part.first for part in parts)
+        end = max(part.first + len(part.counts) for part in parts)
+        counts = np.zeros((end - first, LOG_PHASE_BINS), np.uint32)
+        for part in parts:
+            counts[part.first - first :][: len(part.counts)] += part.counts
+        return Levels(first, counts)
+
+
+NO_LEVELS = Levels(0, np.zeros((0, LOG_PHASE_BINS), np.uint32))
 
 
 @dataclass(frozen=True)
@@ -30,20 +55,56 @@ class Tally:
     """What the kernel gathers of one time window."""
 
     counts: NDArray[np.uint32]  # (scales, 401, 500); the last row is above the scale
-    levels: NDArray[np.uint32]  # (LEVELS, 64); level 0 also holds magnitudes of zero
     peaks: NDArray[np.float32]  # the largest magnitude in each tick
+    # Pulses fill a tenth of the axis, so the kernel clears its levels only as it reaches them.
+    _axis: NDArray[np.uint32]  # (LEVELS, 64)
+    _reached: NDArray[np.int64]  # the first level and the end
 
     @classmethod
     def empty(cls, scales: int, duration_s: float) -> "Tally":
         return cls(
             np.zeros((scales, CHARGE_BINS + 1, PHASE_BINS), np.uint32),
-            np.zeros((LEVELS, LOG_PHASE_BINS), np.uint32),
             np.zeros(round(duration_s / TICK_S), np.float32),
+            np.empty((LEVELS, LOG_PHASE_BINS), np.uint32),
+            np.zeros(2, np.int64),
         )
+
+    @property
+    def levels(self) -> Levels:
+        first, end = self._reached.tolist()
+        return Levels(first, self._axis[first:end])
+
+    def add(
+        self,
+        pulses: Block,
+        span_s: tuple[float, float, float],
+        factor: float,
+        shift: float,
+        scales: NDArray[np.float64],
+        totals: NDArray[np.float64],
+    ) -> int:
+        """Add pulses up to the first that is invalid or outside the window, and say how many.
+
+        `span_s` is the earliest time allowed, the window's start, and its end. `scales` are in the
+        pulses' unit, which `factor` turns into the stored one. `shift` (0..1) is added to each
+        phase. `totals` gathers the sum of magnitudes, the sum of squares, the largest, and how
+        many equal it.
+        """
+        size, scaled = np.empty((2, _STRIP), np.float32)
+        sums = np.zeros((3, _STRIP))
+        taken = _tally(
+            *(*pulses, span_s, factor, shift, scales),
+            self.counts.reshape(len(scales), (CHARGE_BINS + 1) * PHASE_BINS),
+            *(self._axis.ravel(), self._reached, self.peaks.view(np.uint32), totals),
+            (size, scaled, scaled.view(np.uint32), np.empty(_STRIP, np.uint32)),
+            (sums[0], sums[1], sums[2]),
+        )
+        totals[:2] += sums[:2].sum(axis=1)
+        return taken
 
 
 @compiled
-def tally_pulses(
+def _tally(
     records: NDArray[np.void],
     phase: NDArray[np.float64],
     span_s: tuple[float, float, float],
@@ -51,52 +112,50 @@ def tally_pulses(
     shift: float,
     scales: NDArray[np.float64],
     counts: NDArray[np.uint32],
-    levels: NDArray[np.uint32],
-    peaks: NDArray[np.float32],
+    axis: NDArray[np.uint32],
+    reached: NDArray[np.int64],
+    peak_bits: NDArray[np.uint32],
     totals: NDArray[np.float64],
+    narrow: tuple[NDArray[Any], ...],
+    wide: tuple[NDArray[np.float64], ...],
 ) -> int:
-    """Add pulses to a window's Tally, up to the first that is invalid or outside it.
-
-    `span_s` is the earliest time allowed, the window's start, and its end. `scales` are in the
-    pulses' unit, which `factor` turns into the stored one. `shift` (0..1) is added to each phase.
-    `totals` gathers the sum of magnitudes, the sum of squares, the largest, and how many equal it.
-    Returns the number of pulses taken.
-    """
+    """`narrow` and `wide` are scratch arrays. `bits` are those of `scaled`."""
     earliest_s, start_s, end_s = span_s
-    size, seconds = np.empty(_STRIP, np.float32), np.empty(_STRIP, np.float64)
-    scaled = np.empty(_STRIP, np.float32)
-    cell, tick = np.empty(_STRIP, np.uint32), np.empty(_STRIP, np.uint32)
-    sums, squares, end = np.zeros(_STRIP), np.zeros(_STRIP), len(phase)
+    (size, scaled, bits, cell), (sums, squares, seconds) = narrow, wide
     limit = np.float32(MAX_MAGNITUDE / max(factor, 1.0))
     for first in range(0, len(phase), _STRIP):
-        strip, turns = records[first : first + _STRIP], phase[first : first + _STRIP]
-        for i in range(len(turns)):
-            size[i], seconds[i] = abs(strip[i]["magnitude"]), strip[i]["seconds"]
+        turns = phase[first : first + _STRIP]
+        _unpack(records[first : first + _STRIP], size, seconds)
         taken = _leading_valid(size, seconds, turns, limit, earliest_s, end_s)
-        for s in range(len(scales)):
-            _locate_linear(size, turns[:taken], shift, scales[s], cell)
-            _count(cell[:taken], counts[s].reshape(-1))
-        for i in range(taken):
-            scaled[i] = size[i] * factor
-            tick[i] = np.int32(min(max((seconds[i] - start_s) * (1 / TICK_S), 0), len(peaks) - 1))
-        _locate_level(scaled, turns[:taken], shift, cell)
-        _count(cell[:taken], levels.reshape(-1))
-        _note_peaks(scaled[:taken], tick, peaks, totals)
-        for i in range(taken):
-            sums[i] += np.float64(scaled[i])
-            squares[i] += np.float64(scaled[i]) ** 2
+        if taken:
+            valid = turns[:taken]
+            for s in range(len(scales)):
+                _locate_linear(size, valid, shift, scales[s], cell)
+                _count(cell, taken, counts[s])
+            _add_up(size, taken, factor, scaled, sums, squares)
+            _locate_level(bits, valid, shift, cell)
+            _clear_levels(cell, taken, axis, reached)
+            _count(cell, taken, axis)
+            _note_largest(bits, taken, totals)
+            if len(scales):  # a survey has no use for peaks
+                _note_peaks(bits, seconds, taken, start_s, cell, peak_bits)
         if taken < len(turns):
-            end = first + taken
-            break
-    totals[0] += sums.sum()
-    totals[1] += squares.sum()
-    return end
+            return first + taken
+    return len(phase)
 
 
 # Each step below is a loop of its own, without branches, so that it compiles to vector code.
 
 
-@compiled
+@inner
+def _unpack(
+    records: NDArray[np.void], size: NDArray[np.float32], seconds: NDArray[np.float64]
+) -> None:
+    for i in range(len(records)):
+        size[i], seconds[i] = abs(records[i]["magnitude"]), records[i]["seconds"]
+
+
+@inner
 def _leading_valid(
     size: NDArray[np.float32],
     seconds: NDArray[np.float64],
@@ -113,7 +172,7 @@ def _leading_valid(
     return first_invalid
 
 
-@compiled
+@inner
 def _locate_linear(
     size: NDArray[np.float32],
     turns: NDArray[np.float64],
@@ -124,98 +183,162 @@ def _locate_linear(
     rows_per_unit = CHARGE_BINS / scale
     for i in range(len(turns)):
         column = np.int32((turns[i] + shift) * PHASE_BINS)
-        column = column - PHASE_BINS if column >= PHASE_BINS else column
-        row = CHARGE_BINS if size[i] > scale else min(size[i] * rows_per_unit, CHARGE_BINS - 1)
-        cell[i] = np.int32(row) * PHASE_BINS + np.minimum(column, PHASE_BINS - 1)
+        column = np.int32(column - PHASE_BINS) if column >= PHASE_BINS else column
+        row = np.int32(min(size[i] * rows_per_unit, CHARGE_BINS - 1.0))
+        row = np.int32(CHARGE_BINS) if size[i] > scale else row
+        cell[i] = row * PHASE_BINS + min(column, np.int32(PHASE_BINS - 1))
 
 
-@compiled
-def _locate_level(
-    scaled: NDArray[np.float32], turns: NDArray[np.float64], shift: float, cell: NDArray[np.uint32]
+@inner
+def _add_up(
+    size: NDArray[np.float32],
+    count: int,
+    factor: float,
+    scaled: NDArray[np.float32],
+    sums: NDArray[np.float64],
+    squares: NDArray[np.float64],
 ) -> None:
-    bits = scaled.view(np.int32)
+    for i in range(count):
+        scaled[i] = value = np.float32(size[i] * factor)
+        sums[i] += np.float64(value)
+        squares[i] += np.float64(value) * np.float64(value)
+
+
+@inner
+def _locate_level(
+    bits: NDArray[np.uint32], turns: NDArray[np.float64], shift: float, cell: NDArray[np.uint32]
+) -> None:
     for i in range(len(turns)):
         # A float's bits are its logarithm but for a bow in each octave, which the cubic removes.
-        m = np.float32(bits[i] & 0x7FFFFF) * np.float32(2.0**-23)
+        m = np.float32(np.int32(bits[i] & 0x7FFFFF)) * np.float32(2.0**-23)
         bow = m * (np.float32(1) - m) * (np.float32(0.4228) - np.float32(0.1563) * m)
-        octaves = (bits[i] + np.int32(bow * np.float32(2.0**23))) - ((127 + LOWEST_OCTAVE) << 23)
-        level = np.minimum(np.maximum(np.int32(octaves) * LEVELS_PER_OCTAVE >> 23, 0), LEVELS - 1)
+        octaves = np.int32(np.int32(bits[i]) + np.int32(bow * np.float32(2.0**23)) - _FLOAT_BIAS)
+        level = min(max(int(octaves * LEVELS_PER_OCTAVE >> 23), 0), LEVELS - 1)
         column = np.int32((turns[i] + shift) * LOG_PHASE_BINS) & (LOG_PHASE_BINS - 1)
         cell[i] = level * LOG_PHASE_BINS + column
 
 
-@compiled
-def _count(cell: NDArray[np.uint32], image: NDArray[np.uint32]) -> None:
-    for i in range(len(cell)):
+@inner
+def _extremes(values: NDArray[np.uint32], count: int) -> tuple[np.int64, np.int64]:
+    low = high = values[0]
+    for i in range(count):
+        low, high = min(low, values[i]), max(high, values[i])
+    return np.int64(low), np.int64(high)
+
+
+@inner
+def _clear_levels(
+    cell: NDArray[np.uint32], count: int, axis: NDArray[np.uint32], reached: NDArray[np.int64]
+) -> None:
+    low, high = _extremes(cell, count)
+    first, end = low // LOG_PHASE_BINS, high // LOG_PHASE_BINS + 1
+    if not reached[1]:
+        reached[0] = reached[1] = first
+    for start, stop in ((first, reached[0]), (reached[1], end)):
+        for at in range(start * LOG_PHASE_BINS, stop * LOG_PHASE_BINS):
+            axis[np.uint64(at)] = 0
+    reached[0], reached[1] = min(reached[0], first), max(reached[1], end)
+
+
+@inner
+def _count(cell: NDArray[np.uint32], count: int, image: NDArray[np.uint32]) -> None:
+    for i in range(count):
         image[cell[i]] += 1
 
 
-@compiled
-def _note_peaks(
-    scaled: NDArray[np.float32],
-    tick: NDArray[np.uint32],
-    peaks: NDArray[np.float32],
-    totals: NDArray[np.float64],
-) -> None:
-    # Positive floats order as their bits do, and integer maxima are the faster.
-    bits, peak_bits = scaled.view(np.uint32), peaks.view(np.uint32)
-    top, strip_ticks = np.uint32(0), np.uint32(0)
-    for i in range(len(scaled)):
-        top = max(top, bits[i])
-        strip_ticks |= tick[i] ^ tick[0]
-    if strip_ticks:
-        for i in range(len(scaled)):
-            peak_bits[tick[i]] = max(peak_bits[tick[i]], bits[i])
-    elif len(scaled):
-        peak_bits[tick[0]] = max(peak_bits[tick[0]], top)
+# Positive floats order as their bits do, and integer maxima are the faster.
+
+
+@inner
+def _note_largest(bits: NDArray[np.uint32], count: int, totals: NDArray[np.float64]) -> None:
+    top = _extremes(bits, count)[1]
     largest = np.uint32(top).view(np.float32)
     if largest > totals[2]:
         totals[2], totals[3] = largest, 0
     if largest == totals[2]:
-        for i in range(len(scaled)):
-            totals[3] += bits[i] == top
+        equal = 0
+        for i in range(count):
+            equal += bits[i] == top
+        totals[3] += equal
 
 
-@compiled
-def log_image(levels: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], int]:
+@inner
+def _note_peaks(
+    bits: NDArray[np.uint32],
+    seconds: NDArray[np.float64],
+    count: int,
+    start_s: float,
+    tick: NDArray[np.uint32],
+    peak_bits: NDArray[np.uint32],
+) -> None:
+    last_tick = np.float64(len(peak_bits) - 1)
+    for i in range(count):
+        tick[i] = np.int32(min(max((seconds[i] - start_s) * (1 / TICK_S), 0.0), last_tick))
+    low, high = _extremes(tick, count)
+    if high - low >= _FEW_TICKS:
+        for i in range(count):
+            peak_bits[tick[i]] = max(peak_bits[tick[i]], bits[i])
+        return
+    for one in range(low, high + 1):
+        top, wanted = peak_bits[one], np.uint32(one)
+        for i in range(count):
+            top = max(top, np.uint32(bits[i] * (tick[i] == wanted)))
+        peak_bits[one] = top
+
+
+def log_image(levels: Levels) -> tuple[NDArray[np.uint32], int]:
     """The (160, 64) image of `levels`, and the absolute row that its row 0 is.
 
     It ends at the largest pulse, unless that would push the typical pulse out of it.
     What lies beyond its six decades is counted in its first or last row.
     """
-    per_level = np.zeros(LEVELS, np.int64)
-    for level in range(LEVELS):
-        for column in range(LOG_PHASE_BINS):
-            per_level[level] += levels[level, column]
-    above_zero = per_level[1:].sum()
-    seen = highest = median = 0
-    for level in range(1, LEVELS):
-        if per_level[level]:
-            highest = level // _LEVELS_PER_ROW
-            median = highest if 2 * seen < above_zero else median
-            seen += per_level[level]
-    base = min(highest - LOG_ROWS + 1, median - ROWS_PER_OCTAVE)
     image = np.zeros((LOG_ROWS, LOG_PHASE_BINS), np.uint32)
-    for level in range(LEVELS):
-        if per_level[level]:
-            row = min(max(level // _LEVELS_PER_ROW - base, 0), LOG_ROWS - 1) if level else 0
-            for column in range(LOG_PHASE_BINS):
-                image[row, column] += levels[level, column]
-    return image, base + LOWEST_OCTAVE * ROWS_PER_OCTAVE
+    return image, _fill_log_image(*levels, image) + LOWEST_OCTAVE * ROWS_PER_OCTAVE
+
+
+@compiled
+def _fill_log_image(first: int, counts: NDArray[np.uint32], image: NDArray[np.uint32]) -> int:
+    above_zero = seen = highest = median = 0
+    for at in range(max(1 - first, 0), len(counts)):
+        above_zero += pulses_in(counts[at], 0, LOG_PHASE_BINS)
+    for at in range(max(1 - first, 0), len(counts)):
+        here = pulses_in(counts[at], 0, LOG_PHASE_BINS)
+        if here:
+            highest = (first + at) // LEVELS_PER_ROW
+            median = highest if 2 * seen < above_zero else median
+            seen += here
+    base = min(highest - LOG_ROWS + 1, median - ROWS_PER_OCTAVE)
+    for at in range(len(counts)):
+        level = first + at
+        row = image[min(max(level // LEVELS_PER_ROW - base, 0), LOG_ROWS - 1) if level else 0]
+        for column in range(LOG_PHASE_BINS):
+            row[column] += counts[at, column]
+    return base
 
 
 def levels_of(size: NDArray[np.float32], phase: NDArray[np.float64]) -> NDArray[np.uint32]:
-    cell = np.empty(len(size), np.uint32)
-    _locate_level(size, phase, 0.0, cell)
-    return cell // np.uint32(LOG_PHASE_BINS)
+    return _cells(size, phase, 0.0) // np.uint32(LOG_PHASE_BINS)
 
 
 def log_cells(
     size: NDArray[np.float32], phase: NDArray[np.float64], shift: float, log_base: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The row and the column that each pulse has in `log_image`."""
+    cell = _cells(size, phase, shift).astype(np.int64)
+    rows = cell // (LOG_PHASE_BINS * LEVELS_PER_ROW) + (LOWEST_OCTAVE * ROWS_PER_OCTAVE - log_base)
+    return np.minimum(np.maximum(rows, 0), LOG_ROWS - 1), cell & (LOG_PHASE_BINS - 1)
+
+
+def _cells(
+    size: NDArray[np.float32], phase: NDArray[np.float64], shift: float
+) -> NDArray[np.uint32]:
     cell = np.empty(len(size), np.uint32)
-    _locate_level(size, phase, shift, cell)
-    rows = (cell // (LOG_PHASE_BINS * _LEVELS_PER_ROW)).astype(np.int64)
-    rows += LOWEST_OCTAVE * ROWS_PER_OCTAVE - log_base
-    return rows.clip(0, LOG_ROWS - 1), (cell % LOG_PHASE_BINS).astype(np.int64)
+    _fill_cells(size.view(np.uint32), phase, shift, cell)
+    return cell
+
+
+@compiled
+def _fill_cells(
+    bits: NDArray[np.uint32], phase: NDArray[np.float64], shift: float, cell: NDArray[np.uint32]
+) -> None:
+    _locate_level(bits, phase, shift, cell)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.compiled import compiled
+from prpd_batch.pd.compiled import compiled, inner, total
 from prpd_batch.pd.inputs import LOG_ROWS, ROWS_PER_OCTAVE
 
 FLOOR_PULSES = 20  # fewer show no floor
@@ -45,7 +45,6 @@ class Floor(NamedTuple):
         return self.left_over | self.carriers
 
 
-@compiled
 def find_floor(
     per_row: NDArray[np.float64],
     duration_s: float,
@@ -54,23 +53,42 @@ def find_floor(
     supply_tested: bool,
 ) -> Floor:
     """From the pulses in each of 160 rows, which are charges if `calibrated`."""
+    left_over, carriers, not_tail = rows = np.zeros((3, LOG_ROWS), np.bool_)
+    found = _find_floor(per_row, float(duration_s), log_base, calibrated, supply_tested, *rows)
+    return Floor(found[0], left_over, carriers, not_tail & ~left_over, *found[1:])
+
+
+@compiled
+def _find_floor(
+    per_row: NDArray[np.float64],
+    duration_s: float,
+    log_base: int,
+    calibrated: bool,
+    supply_tested: bool,
+    left_over: NDArray[np.bool_],
+    carriers: NDArray[np.bool_],
+    not_tail: NDArray[np.bool_],
+) -> tuple[int, bool, float]:
     shelf_rows, sparse_rows = _CALIBRATED_ROWS if calibrated else _RADIO_ROWS
-    counts = _without_steps(per_row)
-    counts[0] = 0  # magnitudes of zero
-    ahead = np.zeros(LOG_ROWS + 1)  # the pulses in the half octave from each row up
-    for row in range(LOG_ROWS):
-        ahead[row] = counts[row : row + _HALF].sum()
+    counts = np.empty(LOG_ROWS)
+    _spread_steps(per_row, counts)
+    ahead = np.empty(LOG_ROWS + 1)  # the pulses in the half octave from each row up
+    for row in range(LOG_ROWS + 1):
+        ahead[row] = total(counts, row, row + _HALF)
     first_peak, edge = _body(ahead)
     cut = _threshold(counts)
     threshold, highest = cut or first_peak, first_peak + _HIGHEST_ROWS
     if calibrated:
         highest = min(highest, max(threshold + _CLOSE_ROWS, _QUIET_ROW - log_base))
     # Noise that crosses the threshold only rarely does not cross it by much.
-    if counts[:edge].sum() < RARE_HZ * duration_s:
+    if total(counts, 0, edge) < RARE_HZ * duration_s:
         highest = min(highest, threshold + _RARE_ROWS)
     edge = min(edge, highest)
     body = counts[:edge]
-    middle, sparse = quantile_row(body, 0.5), body.sum() <= _PARTICLE_RATE_HZ * duration_s
+    middle, sparse = (
+        _quantile_row(body, 0.5),
+        total(body, 0, len(body)) <= _PARTICLE_RATE_HZ * duration_s,
+    )
     imitable = bool(sparse or middle > threshold + _RARE_ROWS)
     doubt = _doubt(body, duration_s, sparse_rows) if sparse else 0.0
     # Where its shape leaves doubt, its size may settle it.
@@ -79,46 +97,51 @@ def find_floor(
     elif calibrated and log_base + middle > _LOUD_ROW and (doubt or not (cut or supply_tested)):
         doubt = max(doubt, 1.0)
 
-    carriers = np.zeros(LOG_ROWS, np.bool_)
-    top, least = quantile_row(body, 0.9), min(body.sum() / 4, _STEADY_RATE_HZ * duration_s)
+    top, least = (
+        _quantile_row(body, 0.9),
+        min(total(body, 0, len(body)) / 4, _STEADY_RATE_HZ * duration_s),
+    )
     for _ in range(_MAX_CARRIERS):
         _mark_carrier(counts, carriers, edge, top + _NEAR_ROWS, least)
         if supply_tested:
             _mark_carrier(counts, carriers, edge, top + _FAR_ROWS, 2 * _STEADY_RATE_HZ * duration_s)
-    left_over = _beyond_tail(ahead, carriers, edge, min(edge + shelf_rows, highest))
-    shelf = _beyond_tail(ahead, carriers, edge, edge) & ~left_over
-    return Floor(edge, left_over, carriers, shelf, imitable, doubt)
+    _mark_beyond_tail(ahead, carriers, edge, min(edge + shelf_rows, highest), left_over)
+    _mark_beyond_tail(ahead, carriers, edge, edge, not_tail)
+    return edge, imitable, doubt
 
 
-@compiled
-def _without_steps(per_row: NDArray[np.float64]) -> NDArray[np.float64]:
+@inner
+def _spread_steps(per_row: NDArray[np.float64], counts: NDArray[np.float64]) -> None:
     """Coarsely quantised magnitudes fill lone rows. Spread each up to the next."""
-    counts, below = per_row.copy(), 0
+    counts[0], below = 0, 0  # magnitudes of zero
     for row in range(1, LOG_ROWS):
+        counts[row] = per_row[row]
         if per_row[row] > 0:
             if below and per_row[below - 1] == 0 and row - below <= ROWS_PER_OCTAVE + 1:
-                counts[below:row] = per_row[below] / (row - below)
+                for between in range(below, row):
+                    counts[between] = per_row[below] / (row - below)
             below = row
-    return counts
 
 
-@compiled
+@inner
 def _threshold(counts: NDArray[np.float64]) -> int:
     """The row where an instrument cuts pulses off, or 0. A smooth tail begins with single ones."""
-    row = quantile_row(counts, 0.0)
-    first, second = counts[row : row + 2].sum(), counts[row + 2 : row + 4].sum()
-    return row if first >= max(6, second / 3) else 0
+    row = _quantile_row(counts, 0.0)
+    first, second = total(counts, row, row + 2), total(counts, row + 2, row + 4)
+    return row if first >= max(6.0, second / 3) else 0
 
 
-@compiled
+@inner
 def _body(ahead: NDArray[np.float64]) -> tuple[int, int]:
     """The lowest population's first peak, and the first row above it."""
-    peak, first_peak = 0, 0
+    peak, first_peak, fullest = 0, 0, 0.0
+    for row in range(LOG_ROWS):
+        fullest = max(fullest, ahead[row])
     for row in range(1, LOG_ROWS + 1):
         peak = row if ahead[row] >= ahead[peak] else peak
-        if ahead[peak] < min(FLOOR_PULSES / 2, ahead.max()):
+        if ahead[peak] < min(FLOOR_PULSES / 2, fullest):
             continue
-        if not first_peak and ahead[row] < 0.8 * ahead[peak] - 3 * np.sqrt(ahead[peak]):
+        if not first_peak and ahead[row] < 0.8 * ahead[peak] - 3 * math.sqrt(ahead[peak]):
             first_peak = peak
         # Among few pulses, one empty half octave may be chance.
         further = ahead[min(row + _HALF, LOG_ROWS)] if ahead[peak] < 2 * FLOOR_PULSES else 0.0
@@ -127,22 +150,22 @@ def _body(ahead: NDArray[np.float64]) -> tuple[int, int]:
     return LOG_ROWS, LOG_ROWS
 
 
-@compiled
+@inner
 def _doubt(body: NDArray[np.float64], duration_s: float, tallest_rows: int) -> float:
     """Sparse noise is narrow, and cut off below by the instrument's threshold."""
-    rate_hz, lowest = body.sum() / duration_s, quantile_row(body, 0.01)
-    tallness = (quantile_row(body, 0.95) - quantile_row(body, 0.05)) / tallest_rows
+    rate_hz, lowest = total(body, 0, len(body)) / duration_s, _quantile_row(body, 0.01)
+    tallness = (_quantile_row(body, 0.95) - _quantile_row(body, 0.05)) / tallest_rows
     fullest = 0.0
     for row in range(lowest, len(body)):
-        fullest = max(fullest, body[row : row + 3].sum())
-    least = quantile_row(body, 0.0)
-    no_tail = body[least : least + 2].sum() > body[least + 2 : least + 4].sum() / 4
-    if no_tail and body[lowest : lowest + 3].sum() > fullest / 3:
+        fullest = max(fullest, total(body, row, row + 3))
+    least = _quantile_row(body, 0.0)
+    no_tail = total(body, least, least + 2) > total(body, least + 2, least + 4) / 4
+    if no_tail and total(body, lowest, lowest + 3) > fullest / 3:
         return tallness if tallness >= 1 else 0.0
     return max(tallness, 1.0 if rate_hz < _STEADY_RATE_HZ else _SOME_DOUBT)
 
 
-@compiled
+@inner
 def _mark_carrier(
     counts: NDArray[np.float64], carriers: NDArray[np.bool_], edge: int, last: int, least: float
 ) -> None:
@@ -150,22 +173,26 @@ def _mark_carrier(
     best, side = 0, _CARRIER_ROWS // 2
     for middle in range(max(edge + side, side + 3), min(last + 1, LOG_ROWS)):
         low, high = middle - side, middle + side + 1
-        pulses = counts[low:high].sum()
-        narrow = counts[high : high + 3].sum() < pulses / 10
-        narrow &= counts[max(low - 3, edge) : low].sum() < pulses / 3
+        pulses = total(counts, low, high)
+        narrow = total(counts, high, high + 3) < pulses / 10
+        narrow &= total(counts, max(low - 3, edge), low) < pulses / 3
         if narrow and pulses > least and counts[middle] > counts[edge] and not carriers[middle]:
             best, least = middle, pulses
     if best:
-        carriers[best - side - 3 : best + side + 4] = True
+        for row in range(best - side - 3, min(best + side + 4, LOG_ROWS)):
+            carriers[row] = True
 
 
-@compiled
-def _beyond_tail(
-    ahead: NDArray[np.float64], carriers: NDArray[np.bool_], edge: int, shelf_end: int
-) -> NDArray[np.bool_]:
+@inner
+def _mark_beyond_tail(
+    ahead: NDArray[np.float64],
+    carriers: NDArray[np.bool_],
+    edge: int,
+    shelf_end: int,
+    beyond: NDArray[np.bool_],
+) -> None:
     """The rows that hold more than the floor's tail can, or a shelf that is joined to it."""
-    beyond, valley = np.zeros(LOG_ROWS, np.bool_), np.inf
-    tail = ahead[max(edge - 1, 0)]
+    tail, valley = ahead[max(edge - 1, 0)], math.inf
     for row in range(edge, LOG_ROWS):
         here, tail = ahead[row], tail * _TAIL
         valley = min(valley, here)
@@ -176,13 +203,12 @@ def _beyond_tail(
         else:
             beyond[row] = here > 2 * tail
             tail = min(tail, here)
-    return beyond
 
 
-@compiled
-def quantile_row(counts: NDArray[np.float64], share: float) -> int:
+@inner
+def _quantile_row(counts: NDArray[np.float64], share: float) -> int:
     """The row in which this share of the pulses is reached."""
-    wanted, below = share * counts.sum(), 0.0
+    wanted, below = share * total(counts, 0, len(counts)), 0.0
     for row in range(len(counts)):
         below += counts[row]
         if below > wanted:

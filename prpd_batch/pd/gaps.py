@@ -6,12 +6,13 @@ Time is counted in cycles of the test voltage, so that 50 Hz and 60 Hz give the 
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.binning import LEVELS_PER_OCTAVE, LOWEST_OCTAVE, levels_of
-from prpd_batch.pd.compiled import compiled
+from prpd_batch.pd.binning import LEVELS_PER_OCTAVE, LEVELS_PER_ROW, LOWEST_OCTAVE, levels_of
+from prpd_batch.pd.compiled import compiled, inner, pulses_in
 from prpd_batch.pd.inputs import (
     GAP_BINS,
     GAP_COLUMNS,
     GAP_ROWS,
+    LOG_PHASE_BINS,
     LOG_ROWS,
     ROWS_PER_OCTAVE,
     TRAIN_PULSES,
@@ -21,7 +22,6 @@ from prpd_batch.pd.pulses import Block
 TICKS = 4096  # in a cycle
 _EDGES_CYCLES = (0.02, 0.08, 0.31, 0.75, 1.25, 8.0)
 _LIKE_ROWS = 2  # quarter octaves, up or down
-_LEVELS_PER_ROW = LEVELS_PER_OCTAVE // ROWS_PER_OCTAVE
 
 # (2, pulses), in order of time: ticks since the last pulse, and levels of magnitude. The ticks
 # up to a pulse, modulo TICKS, are its phase.
@@ -64,39 +64,52 @@ def _count_ticks(
     return in_order
 
 
-@compiled
-def lowest_row(log_counts: NDArray[np.uint32]) -> int:
-    """0 if there is none. Row 0 gathers whatever lies below the image, so it has no shape."""
-    for row in range(1, LOG_ROWS):
-        if log_counts[row].any():
-            return row
-    return 0
-
-
-@compiled
 def place_train(
     train: PulseTrain, log_counts: NDArray[np.uint32], log_base: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The tick of each pulse that the image shows, and its level above the image's lowest row."""
-    bottom = (log_base - LOWEST_OCTAVE * ROWS_PER_OCTAVE) * _LEVELS_PER_ROW
-    lowest, highest = lowest_row(log_counts) * _LEVELS_PER_ROW, LOG_ROWS * _LEVELS_PER_ROW - 1
-    ticks, levels = np.empty(train.shape[1], np.int64), np.empty(train.shape[1], np.int64)
-    tick = shown = 0
-    for i in range(train.shape[1] if lowest else 0):
-        tick += train[0, i]
-        ticks[shown], levels[shown] = tick, min(train[1, i] - bottom, highest) - lowest
-        shown += levels[shown] >= 0 and train[1, i] > 0
+    ticks, levels = np.empty((2, train.shape[1]), np.int64)
+    shown = _place(train, log_counts, log_base, ticks, levels)
     return ticks[:shown], levels[:shown]
 
 
 @compiled
+def _place(
+    train: PulseTrain,
+    log_counts: NDArray[np.uint32],
+    log_base: int,
+    ticks: NDArray[np.int64],
+    levels: NDArray[np.int64],
+) -> int:
+    bottom = (log_base - LOWEST_OCTAVE * ROWS_PER_OCTAVE) * LEVELS_PER_ROW
+    lowest, highest = _lowest_row(log_counts) * LEVELS_PER_ROW, LOG_ROWS * LEVELS_PER_ROW - 1
+    tick = shown = 0
+    for i in range(train.shape[1] if lowest else 0):
+        tick += train[0, i]
+        level = min(train[1, i] - bottom, highest) - lowest
+        ticks[np.uint64(shown)], levels[np.uint64(shown)] = tick, level
+        shown += (level >= 0) & (train[1, i] > 0)
+    return shown
+
+
+@inner
+def _lowest_row(log_counts: NDArray[np.uint32]) -> int:
+    """0 if there is none. Row 0 gathers whatever lies below the image, so it has no shape."""
+    for row in range(1, LOG_ROWS):
+        if pulses_in(log_counts[row], 0, LOG_PHASE_BINS):
+            return row
+    return 0
+
+
 def gap_image(
     train: PulseTrain, log_counts: NDArray[np.uint32], log_base: int
 ) -> NDArray[np.uint16]:
     ticks, levels = place_train(train, log_counts, log_base)
     gaps = np.zeros((GAP_ROWS, GAP_COLUMNS, GAP_BINS), np.uint16)
-    rows, columns = levels // (LEVELS_PER_OCTAVE // 4), (ticks % TICKS) // (TICKS // GAP_COLUMNS)
-    count_gaps(ticks, rows, columns, 1.0, gaps)
+    levels //= LEVELS_PER_OCTAVE // 4
+    columns = ticks & (TICKS - 1)
+    columns //= TICKS // GAP_COLUMNS
+    count_gaps(ticks, levels, columns, 1.0, gaps)
     return gaps.reshape(GAP_ROWS, -1)
 
 
@@ -112,12 +125,15 @@ def count_gaps[T: np.number](
 
     `pace` makes the gaps so many times shorter.
     """
-    a, b, c, d, e, f = [int(edge * TICKS * pace) for edge in _EDGES_CYCLES]
-    last_like = np.full(2 * (GAP_ROWS + _LIKE_ROWS), -(2**40))
+    last_like = np.empty(2 * (GAP_ROWS + _LIKE_ROWS), np.int64)
+    for near in range(len(last_like)):
+        last_like[near] = -(2**40)
     for i in range(min(len(ticks), TRAIN_PULSES)):
         row = np.uint64(rows[i])  # unsigned, so that no index is tested for a wrap
         gap = ticks[i] - last_like[row + np.uint64(_LIKE_ROWS)]
         for near in range(2 * _LIKE_ROWS + 1):
             last_like[row + np.uint64(near)] = ticks[i]
-        longer = (gap > a) + (gap > b) + (gap > c) + (gap > d) + (gap > e) + (gap > f)
+        longer = 0
+        for edge in range(len(_EDGES_CYCLES)):
+            longer += gap > int(_EDGES_CYCLES[edge] * TICKS * pace)
         gaps[row >> np.uint64(1), np.uint64(columns[i]), np.uint64(longer)] += 1

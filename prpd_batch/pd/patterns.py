@@ -22,11 +22,12 @@ from prpd_batch.pd.activity import (
 )
 from prpd_batch.pd.binning import (
     MAX_MAGNITUDE,
+    NO_LEVELS,
     PHASE_TOLERANCE,
+    Levels,
     Tally,
     log_cells,
     log_image,
-    tally_pulses,
 )
 from prpd_batch.pd.gaps import NO_TRAIN, PulseTrain, gap_image, pulse_train
 from prpd_batch.pd.inputs import CHARGE_BINS, ROWS_PER_OCTAVE, TRAIN_PULSES, WINDOW_S
@@ -42,6 +43,10 @@ _SLACK_S = 1.0  # a sliver this short joins its neighbour, and times may jitter 
 _USUAL_HZ, _SLOW_HZ, _FEWEST_CYCLES = 50.0, 1.0, 6
 _SURVEY_BLOCKS = 8
 _TYPICAL_COULOMBS, _MAX_COULOMBS = (1e-16, 1e-5), 1e-3
+
+# glibc keeps twice the largest block ever freed. With less, it would hand each recording's images
+# back to the system, and the next one's page faults would take a fifth of its time.
+np.empty(8_000_000, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,7 @@ class _Overview(NamedTuple):
     noise: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, levels: NDArray[np.uint32], duration_s: float) -> "_Overview":
+    def of(cls, levels: Levels, duration_s: float) -> "_Overview":
         log_counts, log_base = log_image(levels)
         return cls(log_counts, log_base, noise_rows(log_counts, duration_s))
 
@@ -139,11 +144,9 @@ class _Pass:
             while True:
                 start_s, end_s, _ = windows[number]
                 span_s = (start_s - _SLACK_S, start_s, end_s)
-                taken = tally_pulses(
-                    *(records, phase, span_s, self.factor, self.shift, self.scales),
-                    *(tally.counts, tally.levels, tally.peaks, self.totals),
-                )
-                self._keep(Block(records, phase), taken)
+                rest = Block(records, phase)
+                taken = tally.add(rest, span_s, self.factor, self.shift, self.scales, self.totals)
+                self._keep(rest, taken)
                 if taken == len(phase):
                     break
                 records, phase = records[taken:], phase[taken:]
@@ -157,7 +160,7 @@ class _Pass:
 
     def _empty(self, window: _Window) -> Tally:
         # A survey is one long window, and has no use for its peaks.
-        span_s = window.end_s - window.start_s if len(self.scales) else _SLACK_S
+        span_s = window.end_s - window.start_s if len(self.scales) else 0.0
         return Tally.empty(len(self.scales), span_s)
 
     def _keep(self, block: Block, count: int) -> None:
@@ -204,6 +207,7 @@ def bin_recording[T](
         run, meter = _Pass(pulses, phase_offset_deg, guess), np.zeros(4)
         patterns: list[T] = []
         in_one_window = 0.0
+        levels = NO_LEVELS
         for number, tally in enumerate(run.tallies(pulses.blocks(), windows)):
             overview = _Overview.of(tally.levels, windows[number].duration_s)
             patterns += map(keep, _patterns(tally, run.train(), overview, guess, number, windows))
@@ -211,10 +215,7 @@ def bin_recording[T](
             if len(windows) > 1 and in_one_window < FAINT:
                 _, window = overview.explained(pulses, windows[number].duration_s)
                 in_one_window = max(strengths([trials_by_pulse(window)]))
-            if number == 0:
-                levels = tally.levels
-            else:
-                levels += tally.levels
+            levels = levels.plus(tally.levels)
         if len(windows) > 1:
             overview = _Overview.of(levels, duration_s)
         chosen = guess if surveyed == run.pulses else overview.scales(run.totals[2], unit)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.binning import LEVELS, LEVELS_PER_OCTAVE, LOWEST_OCTAVE, TICK_S
-from prpd_batch.pd.compiled import compiled
+from prpd_batch.pd.binning import LEVELS_PER_OCTAVE, LOWEST_OCTAVE, TICK_S, Levels
+from prpd_batch.pd.compiled import compiled, pulses_in
 from prpd_batch.pd.inputs import LOG_PHASE_BINS
 
 _QM_RATE_HZ = 10
@@ -37,7 +37,7 @@ class Quantities:
 def measure(
     pulses: int,
     totals: NDArray[np.float64],
-    levels: NDArray[np.uint32],
+    levels: Levels,
     meter: NDArray[np.float64] | None,
     duration_s: float,
     noise_floor: float,
@@ -45,7 +45,7 @@ def measure(
     """`totals` and `levels` are the kernel's; `meter` is None for pulses that have no times."""
     total, squares, largest, at_largest = totals.tolist()
     per_second = 1 / duration_s if duration_s > 0 else math.nan
-    qm = np.minimum(_exceeded(levels, _QM_RATE_HZ / per_second), largest).tolist()
+    qm = [min(_exceeded(*levels, half, _QM_RATE_HZ / per_second), largest) for half in range(2)]
     if meter is not None:
         run_meter(np.zeros(_SETTLING_TICKS, np.float32), meter)
     return Quantities(
@@ -78,16 +78,12 @@ def run_meter(peaks: NDArray[np.float32], meter: NDArray[np.float64]) -> None:
 
 
 @compiled
-def _exceeded(levels: NDArray[np.uint32], pulses: float) -> NDArray[np.float64]:
-    """By half cycle, the magnitude that so many pulses exceed, to about 1%; NaN if too few."""
-    width = LOG_PHASE_BINS // 2
-    found, above = np.full(2, np.nan), np.zeros(2, np.int64)
-    halves = levels.reshape(-1)
-    for index in range(2 * LEVELS - 1, -1, -1):
-        here, half = np.uint32(0), index % 2
-        for column in range(width):
-            here = np.uint32(here + halves[np.uint64(index * width + column)])
-        if here and above[half] < pulses <= above[half] + here:
-            found[half] = 2 ** ((index // 2 + 0.5) / LEVELS_PER_OCTAVE + LOWEST_OCTAVE)
-        above[half] += here
-    return found
+def _exceeded(first: int, counts: NDArray[np.uint32], half: int, pulses: float) -> float:
+    """The magnitude that so many pulses of a half cycle exceed, to about 1%; NaN if too few."""
+    width, above = LOG_PHASE_BINS // 2, 0
+    for at in range(len(counts) - 1, -1, -1):
+        here = pulses_in(counts[at], half * width, width)
+        if above < pulses <= above + here:
+            return float(2 ** ((first + at + 0.5) / LEVELS_PER_OCTAVE + LOWEST_OCTAVE))
+        above += here
+    return math.nan

@@ -9,8 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.compiled import compiled
-from prpd_batch.pd.floor import quantile_row
+from prpd_batch.pd.compiled import compiled, inner, total
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE
 
 _STRIPES, _MAX_SETS = 6, 4
@@ -28,23 +27,27 @@ _TURNS = (_CENTRES_DEG - np.arange(_SPACING_DEG)[:, None]) / _SPACING_DEG
 # By the set's origin in whole degrees, and by column: the nearest stripe, and how far off it is.
 _NEAREST = np.rint(_TURNS).astype(np.int64) % _STRIPES
 _OFF_DEG = (_TURNS - np.rint(_TURNS)) * _SPACING_DEG
+# For every other origin: the columns of each stripe's core, and last those of all the flanks.
+_IS_CORE = (abs(_OFF_DEG) < _CORE_DEG)[:, None] & (_NEAREST[:, None] == np.c_[:_STRIPES])
+_IS_FLANK = (abs(_OFF_DEG) >= _BODY_DEG) & (abs(_OFF_DEG) < _FLANK_DEG)
+_PARTS = np.hstack([_IS_CORE, _IS_FLANK[:, None]])[::2]
+_WIDTHS = _PARTS.sum(axis=2)
+_COLUMNS = np.argsort(~_PARTS, axis=2, kind="stable")[:, :, : _WIDTHS.max()].copy()
 
 
-@compiled
 def find_stripes(log_counts: NDArray[np.uint32]) -> tuple[NDArray[np.bool_], float]:
     """The cells of a (160, 64) image that a converter covers, and the doubt that it is one.
 
     Doubt runs from 0 to 1, where the stripes are too wide or too uneven to be covered at all.
     """
-    counts, doubt = log_counts.astype(np.float64), 0.0
+    counts, doubt, profile = log_counts.astype(np.float64), 0.0, np.empty(LOG_PHASE_BINS)
     covered = np.zeros((LOG_ROWS, LOG_PHASE_BINS), np.bool_)
     for _ in range(_MAX_SETS):
-        origin, profile = _clearest_set(counts)
-        if origin < 0:
+        if (origin := _clearest_set(counts, profile)) < 0:
             break
         centre_deg, width_deg = _centre_and_width(profile, origin)
         excess, background = _excess_by_row(counts, origin)
-        pulses = max(excess.sum(), 1.0)
+        pulses = max(float(excess.sum()), 1.0)
         at_most_deg = width_deg * (1 + 2 / math.sqrt(pulses))
         own_doubt = max(at_most_deg / _WIDEST_DEG, _unevenness(excess) / _UNEVEN)
         if not own_doubt < 1:
@@ -53,104 +56,99 @@ def find_stripes(log_counts: NDArray[np.uint32]) -> tuple[NDArray[np.bool_], flo
         # So far that hardly one of its pulses falls outside by chance.
         sigmas = math.sqrt(2 * math.log(pulses))
         reach_deg = min(sigmas * max(width_deg, 1.0) + _COLUMN_DEG / 2, _FARTHEST_DEG)
-        for column in range(LOG_PHASE_BINS):
-            if abs(_OFF_DEG[origin, column] - centre_deg) < reach_deg:
-                low, high = spans[_NEAREST[origin, column]]
-                for row in range(low, high):
-                    covered[row, column], counts[row, column] = True, background[row]
+        (low, high), rows = spans[:, _NEAREST[origin]], np.c_[:LOG_ROWS]
+        cells = (abs(_OFF_DEG[origin] - centre_deg) < reach_deg) & (low <= rows) & (rows < high)
+        covered, counts = covered | cells, np.where(cells, background[:, None], counts)
     return covered, doubt
 
 
 @compiled
-def _clearest_set(counts: NDArray[np.float64]) -> tuple[int, NDArray[np.float64]]:
-    """The origin of the clearest set (-1 if there is none), and the phase profile that shows it."""
-    best, best_origin, best_profile = 0.0, -1, np.zeros(LOG_PHASE_BINS)
-    profile, cores, widths = np.zeros(LOG_PHASE_BINS), np.zeros(_STRIPES), np.zeros(_STRIPES)
+def _clearest_set(counts: NDArray[np.float64], best_profile: NDArray[np.float64]) -> int:
+    """The origin of the clearest set (-1 if there is none). Fills in the profile that shows it."""
+    best, best_origin = 0.0, -1
+    profile, parts = np.empty(LOG_PHASE_BINS), np.empty(_STRIPES)
     for low in range(0, LOG_ROWS - ROWS_PER_OCTAVE, ROWS_PER_OCTAVE // 2):
-        profile[:] = 0
-        for row in range(low, min(low + _BAND_ROWS, LOG_ROWS)):
-            for column in range(LOG_PHASE_BINS):
-                profile[column] += counts[row, column]
-        if profile.sum() < _STRIPES * _LEAST_PULSES:
+        _add_rows(counts[low : low + _BAND_ROWS], profile)
+        if total(profile, 0, LOG_PHASE_BINS) < _STRIPES * _LEAST_PULSES:
             continue
         for origin in range(0, _SPACING_DEG, 2):
-            background = _flank_mean(profile, origin)
-            cores[:], widths[:] = 0, 0
-            for column in range(LOG_PHASE_BINS):
-                if abs(_OFF_DEG[origin, column]) < _CORE_DEG:
-                    cores[_NEAREST[origin, column]] += profile[column] - background
-                    widths[_NEAREST[origin, column]] += 1
-            if cores.min() < _LEAST_PULSES + _SIGMAS * math.sqrt(background * widths.max()):
-                continue
-            clarity = cores.sum() / math.sqrt(background + 1)
+            clarity = _clarity(profile, origin // 2, parts)
             if clarity > best:
-                best, best_origin, best_profile = clarity, origin, profile.copy()
-    return best_origin, best_profile
+                best, best_origin = clarity, origin
+                _add_rows(counts[low : low + _BAND_ROWS], best_profile)
+    return best_origin
 
 
-@compiled
-def _flank_mean(profile: NDArray[np.float64], origin: int) -> float:
-    total = columns = 0.0
+@inner
+def _add_rows(band: NDArray[np.float64], profile: NDArray[np.float64]) -> None:
     for column in range(LOG_PHASE_BINS):
-        if _BODY_DEG <= abs(_OFF_DEG[origin, column]) < _FLANK_DEG:
-            total, columns = total + profile[column], columns + 1
-    return total / columns
+        profile[column] = 0
+    for row in range(len(band)):
+        for column in range(LOG_PHASE_BINS):
+            profile[column] += band[row, column]
 
 
-@compiled
+@inner
+def _clarity(profile: NDArray[np.float64], at: int, parts: NDArray[np.float64]) -> float:
+    """0 unless all six stripes stand out. `parts` is scratch."""
+    # Nearly always some stripe has too few pulses even with its background.
+    for stripe in range(_STRIPES):
+        parts[stripe] = _part(profile, at, stripe)
+        if parts[stripe] < _LEAST_PULSES:
+            return 0.0
+    background = _part(profile, at, _STRIPES) / _WIDTHS[at, _STRIPES]
+    pulses, least, widest = 0.0, math.inf, 0
+    for stripe in range(_STRIPES):
+        core = parts[stripe] - background * _WIDTHS[at, stripe]
+        pulses, least, widest = pulses + core, min(least, core), max(widest, _WIDTHS[at, stripe])
+    if least < _LEAST_PULSES + _SIGMAS * math.sqrt(background * widest):
+        return 0.0
+    return pulses / math.sqrt(background + 1)
+
+
+@inner
+def _part(profile: NDArray[np.float64], at: int, part: int) -> float:
+    pulses = 0.0
+    for i in range(_WIDTHS[at, part]):
+        pulses += profile[_COLUMNS[at, part, i]]
+    return pulses
+
+
 def _centre_and_width(profile: NDArray[np.float64], origin: int) -> tuple[float, float]:
-    background = _flank_mean(profile, origin)
-    pulses = first = second = 0.0
-    for column in range(LOG_PHASE_BINS):
-        off_deg, excess = _OFF_DEG[origin, column], profile[column] - background
-        if abs(off_deg) < _BODY_DEG:
-            pulses += excess
-            first += excess * off_deg
-            second += excess * off_deg**2
-    # Less what the columns' own width adds.
-    variance = second / pulses - (first / pulses) ** 2 - _COLUMN_DEG**2 / 12
-    return first / pulses, math.sqrt(max(variance, 0.0))
+    body = abs(_OFF_DEG[origin]) < _BODY_DEG
+    off_deg, excess = _OFF_DEG[origin, body], profile[body] - profile[_IS_FLANK[origin]].mean()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre_deg, second = (excess @ off_deg**power / excess.sum() for power in (1, 2))
+        # Less what the columns' own width adds.
+        variance = second - centre_deg**2 - _COLUMN_DEG**2 / 12
+    return centre_deg, math.sqrt(max(variance, 0.0))
 
 
-@compiled
 def _excess_by_row(
     counts: NDArray[np.float64], origin: int
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """(6, 160): each stripe's pulses, where they stand out of the (160,) background."""
-    excess, background = np.zeros((_STRIPES, LOG_ROWS)), np.zeros(LOG_ROWS)
-    for row in range(LOG_ROWS):
-        background[row] = _flank_mean(counts[row], origin)
-        for column in range(LOG_PHASE_BINS):
-            if abs(_OFF_DEG[origin, column]) < _BODY_DEG:
-                excess[_NEAREST[origin, column], row] += counts[row, column] - background[row]
-        chance = _SIGMAS * math.sqrt(background[row] * 2 * _BODY_DEG / _COLUMN_DEG)
-        if excess[:, row].sum() < chance * math.sqrt(_STRIPES):
-            for stripe in range(_STRIPES):
-                excess[stripe, row] *= excess[stripe, row] > 1.5 * chance
+    background = counts[:, _IS_FLANK[origin]].mean(axis=1)
+    bodies = (abs(_OFF_DEG[origin]) < _BODY_DEG) & (_NEAREST[origin] == np.c_[:_STRIPES])
+    excess = bodies @ (counts.T - background)
+    chance = _SIGMAS * np.sqrt(background * 2 * _BODY_DEG / _COLUMN_DEG)
+    excess *= (excess.sum(axis=0) >= chance * math.sqrt(_STRIPES)) | (excess > 1.5 * chance)
     return excess, background
 
 
-@compiled
 def _unevenness(excess: NDArray[np.float64]) -> float:
     """A source beneath a stripe fills it beyond the others, by more than chance."""
-    fullest = total = 0.0
-    for stripe in range(_STRIPES):
-        pulses = excess[stripe].sum()
-        fullest, total = max(fullest, pulses), total + pulses
-    others = max(total - fullest, 1.0) / (_STRIPES - 1)
+    pulses = excess.sum(axis=1)
+    fullest = max(float(pulses.max()), 0.0)
+    others = max(float(pulses.sum()) - fullest, 1.0) / (_STRIPES - 1)
     return (fullest - others - _SIGMAS * math.sqrt(others)) / others
 
 
-@compiled
 def _spans(excess: NDArray[np.float64]) -> NDArray[np.int64]:
-    """(6, 2): each stripe's rows. All get the typical height, so a source cannot stretch one."""
-    quartiles, spans = np.zeros((3, _STRIPES)), np.zeros((_STRIPES, 2), np.int64)
-    for stripe in range(_STRIPES):
-        for quarter in range(3):
-            quartiles[quarter, stripe] = quantile_row(excess[stripe], (quarter + 1) / 4)
-    spread = (quartiles[2] - quartiles[0]).sum() - (quartiles[2] - quartiles[0]).max()
-    spread /= _STRIPES - 1
-    for stripe in range(_STRIPES):
-        spans[stripe, 0] = max(int(quartiles[1, stripe] - 3.5 * spread - 2), 0)
-        spans[stripe, 1] = min(int(quartiles[1, stripe] + 2.75 * spread + 4), LOG_ROWS)
-    return spans
+    """(2, 6): each stripe's rows. All get the typical height, so a source cannot stretch one."""
+    below = excess.cumsum(axis=1)
+    low, middle, high = (
+        (below > share * below[:, -1:]).argmax(axis=1) for share in (0.25, 0.5, 0.75)
+    )
+    spread = ((high - low).sum() - (high - low).max()) / (_STRIPES - 1)
+    return np.array([middle - 3.5 * spread - 2, middle + 2.75 * spread + 4]).astype(np.int64)

@@ -123,7 +123,9 @@ def _supply(whole: Explained, first: Callable[[int], TimedPulses], *, floor_too:
 
 def _lock(pulses: TimedPulses, cells: NDArray[np.bool_]) -> tuple[float, float]:
     """The resultant length at the frequency that the times follow best and the phases do not."""
-    trains, per_phase = _trains(*pulses, cells)
+    trains = np.zeros((_SEGMENTS, 2 * _SEGMENT_SAMPLES))
+    per_phase = np.zeros(LOG_PHASE_BINS, np.int64)
+    trains = trains[: _fill_trains(*pulses, cells, trains, per_phase)]
     slots = trains[:, :_SEGMENT_SAMPLES].reshape(len(trains), -1, _SLOT_SAMPLES)
     per_slot = slots.sum(axis=2, keepdims=True)
     if np.count_nonzero(per_slot) < _MIN_SLOTS:
@@ -142,17 +144,18 @@ def _lock(pulses: TimedPulses, cells: NDArray[np.bool_]) -> tuple[float, float]:
 
 
 @compiled
-def _trains(
+def _fill_trains(
     rows: NDArray[np.int64],
     columns: NDArray[np.int64],
     seconds: NDArray[np.float64],
     cells: NDArray[np.bool_],
-) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """The first minute of the pulses in `cells`: by segment and padded sample, and by phase."""
-    trains, per_phase = (
-        np.zeros((_SEGMENTS, 2 * _SEGMENT_SAMPLES)),
-        np.zeros(LOG_PHASE_BINS, np.int64),
-    )
+    trains: NDArray[np.float64],
+    per_phase: NDArray[np.int64],
+) -> int:
+    """The first minute of the pulses in `cells`: by segment and padded sample, and by phase.
+
+    Returns the number of segments.
+    """
     start_s, last = np.inf, 0
     for i in range(len(rows)):
         if cells[rows[i], columns[i]]:
@@ -164,7 +167,7 @@ def _trains(
                 trains[segment, sample] += 1
                 per_phase[columns[i]] += 1
                 last = max(last, segment)
-    return trains[: last + 1], per_phase
+    return last + 1
 
 
 def _resultant(per_phase: NDArray[np.integer]) -> float:
@@ -201,13 +204,18 @@ def _trials_by_cycle(window: Explained, pulses: TimedPulses, frequency_hz: float
     apart = window.floor.apart[rows]
     left = window.floor.left_over[rows] & ~window.covered[rows, columns]
     weights = window.weight[rows[left]]
-    in_bursts = len(np.unique(cycles[left])) <= _BURST_SHARE * window.duration_s * frequency_hz
+    in_bursts = _distinct(cycles[left]) <= _BURST_SHARE * window.duration_s * frequency_hz
     return Trials(
         sums_by_cycle(rows, columns, cycles, window.covered),
         sums_by_cycle(rows[apart], columns[apart], cycles[apart], window.covered),
         _events(seconds[left], weights) if in_bursts else weights.sum(),
         window.duration_s,
     )
+
+
+def _distinct(values: NDArray[np.int64]) -> int:
+    values = np.sort(values)
+    return int(np.count_nonzero(values[1:] != values[:-1])) + bool(len(values))
 
 
 @compiled

@@ -160,9 +160,12 @@ def _line_trigger(stream: BufferedIOBase, file: File) -> Clock | None:
 def _from_cycle_starts(
     kind: str, times: NDArray[np.float64], span_s: tuple[float, float]
 ) -> Clock | None:
-    frequency_hz, rate_hz, regular_share = _cycle_rates(times)
+    periods, rate_hz = times[1:] - times[:-1], np.empty(len(times))
+    some = np.sort(periods[:: max(1, len(periods) // 101)])
+    typical_s = (some[len(some) // 2] + some[~(len(some) // 2)]) / 2 if len(some) else 0.0
+    frequency_hz, alike_share, regular_share = _cycle_rates(periods, typical_s, rate_hz)
     # Gaps show that the cycles were lost. With hardly any two alike, the file is only noise.
-    if not frequency_hz > 0 or (abs(np.diff(times) * frequency_hz - 1) < 0.1).mean() < 0.5:
+    if not frequency_hz > 0 or alike_share < 0.5:
         return None
     steady = regular_share >= 1 - _IRREGULAR_SHARE
     fault = "" if steady else f"the cycles in .{kind} are irregular or missing"
@@ -170,19 +173,26 @@ def _from_cycle_starts(
 
 
 @compiled
-def _cycle_rates(times: NDArray[np.float64]) -> tuple[float, NDArray[np.float64], float]:
-    """The usual frequency, each cycle's own, and the share of the time in regular cycles."""
-    periods, rate_hz = times[1:] - times[:-1], np.empty(len(times))
-    typical_s = np.median(periods[:: max(1, len(periods) // 101)]) if len(periods) else 0.0
-    regular = np.abs(periods - typical_s) < 0.1 * typical_s
-    regular_s = (periods * regular).sum()
+def _cycle_rates(
+    periods: NDArray[np.float64], typical_s: float, rate_hz: NDArray[np.float64]
+) -> tuple[float, float, float]:
+    """Fills in each cycle's frequency.
+
+    Returns the usual one, the share of cycles near it, and the share of the time in regular ones.
+    """
+    regular, alike, regular_s, all_s = 0, 0, 0.0, 0.0
+    for i in range(len(periods)):
+        is_regular = abs(periods[i] - typical_s) < 0.1 * typical_s
+        regular, regular_s = regular + is_regular, regular_s + periods[i] * is_regular
+        rate_hz[i], all_s = 1 / periods[i] if is_regular else 0.0, all_s + periods[i]
     if not regular_s > 0:
-        return math.nan, rate_hz, 0.0
-    frequency_hz = regular.sum() / regular_s
-    # Across missed triggers the phase runs on at the usual frequency.
-    for i in range(len(times)):
-        rate_hz[i] = 1 / periods[i] if i < len(periods) and regular[i] else frequency_hz
-    return frequency_hz, rate_hz, regular_s / (times[-1] - times[0])
+        return math.nan, 0.0, 0.0
+    frequency_hz = rate_hz[-1] = regular / regular_s
+    for i in range(len(periods)):
+        # Across missed triggers the phase runs on at the usual frequency.
+        rate_hz[i] = rate_hz[i] or frequency_hz
+        alike += abs(periods[i] * frequency_hz - 1) < 0.1
+    return frequency_hz, alike / len(periods), regular_s / all_s
 
 
 def _finite[A: NDArray[np.floating]](values: A, file: File) -> A:
