@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.pd.labels import labels_or_blank
 from prpd_batch.store.feedback import FEEDBACK
-from prpd_batch.store.recordings import RECORDINGS, key_of_hash, rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, census, in_state, key_of_hash, rows_in_state
 from prpd_batch.store.snapshot import Snapshot
 
 _log = logging.getLogger(__name__)
 
 _SETTLED = ["labels", "label_source", "group", "split"]
 STATED = ["stated_labels", "stated_group", "stated_split"]
+_ROWS_AT_ONCE = 2**17
 
 
 def settle(snapshot: Snapshot, rows: ArrayLike) -> None:
@@ -31,41 +32,50 @@ def settle(snapshot: Snapshot, rows: ArrayLike) -> None:
     Split: `test` if any manifest says so.
     """
     record_statements(snapshot)
-    keys = RECORDINGS.read(snapshot, ["hash_key", "same_pulses_key"])
-    linked = keys[keys["same_pulses_key"] != 0].to_numpy()
-    aliases: dict[int, int] = dict(linked.tolist())
-    pulses = _pulses_keys(keys["hash_key"].to_numpy(), aliases)
-    live = rows_in_state(snapshot, "stored", "copy")
-    shared = live[pandas.Index(pulses[live]).duplicated(keep=False)]
-
-    links = _linked_groups(RECORDINGS.read(snapshot, ["stated_group"], shared), pulses[shared])
-    if links == snapshot.attrs(RECORDINGS.path).get("linked_groups"):
-        live = live[np.isin(pulses[live], pulses[np.asarray(rows, np.int64)])]
-    else:
-        snapshot.set_attrs(RECORDINGS.path, {"linked_groups": links})
-    table = RECORDINGS.read(snapshot, ["path", "asset", "state", *STATED, *_SETTLED], live)
-    table = table.assign(pulses=pulses[live]).sort_values("state", kind="stable")
-    settled = _settled(table, _feedback(snapshot, aliases), links)
-    changed = settled[(settled != table[_SETTLED].astype("str")).any(axis=1)].sort_index()
-    RECORDINGS.write(snapshot, changed.index, changed)
+    linked = RECORDINGS.where(snapshot, "same_pulses_key", lambda keys: keys != 0)
+    keys = RECORDINGS.read(snapshot, ["hash_key", "same_pulses_key"], linked)
+    aliases: dict[int, int] = dict(keys.to_numpy().tolist())
+    links = known = snapshot.attrs(RECORDINGS.path).get("linked_groups")
+    rows = np.asarray(rows, np.int64)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        hashes = _all_forms(snapshot, rows[start : start + _ROWS_AT_ONCE], aliases)
+        same = RECORDINGS.find(snapshot, "hash_key", hashes)
+        # Only pulses that are, or were, in several rows can join groups.
+        is_shared = len(same) > len(hashes) or not aliases.keys().isdisjoint(hashes.tolist())
+        if links is None or (is_shared and links is known):
+            links = _linked_groups(snapshot, linked, aliases)
+            if links != known:
+                snapshot.set_attrs(RECORDINGS.path, {"linked_groups": links})
+                moved = {name for link in (known or {}).items() ^ links.items() for name in link}
+                settle(snapshot, RECORDINGS.find(snapshot, "group", sorted(moved)))
+        names = ["path", "asset", "state", "hash", "hash_key", *STATED, *_SETTLED]
+        table = RECORDINGS.read(snapshot, names, in_state(snapshot, same, "stored", "copy"))
+        table["pulses"] = _pulses_keys(table["hash_key"].to_numpy(), aliases)
+        table = table.sort_values("state", kind="stable")
+        feedback = _feedback(snapshot, RECORDINGS.array(snapshot, "hash", same), aliases)
+        settled = _settled(table, feedback, links)
+        changed = settled[(settled != table[_SETTLED].astype("str")).any(axis=1)].sort_index()
+        RECORDINGS.write(snapshot, changed.index, changed)
+    census(snapshot)  # so that readers find it made
 
 
 def record_statements(snapshot: Snapshot) -> None:
     """Fill the `stated_*` columns of a store that was written without them, once."""
     if snapshot.attrs(RECORDINGS.path).get("has_statements"):
         return
-    table = RECORDINGS.read(snapshot, ["hash", "asset", "entry_key", *_SETTLED])
     given = FEEDBACK.read(snapshot, ["action", "hash", "previous"])
     previous = given[given["action"] == "label"].groupby("hash")["previous"].first()
-    # Such a store overwrote the manifest's label, and cleared the digest when that was withdrawn.
-    overwritten = (table["label_source"] == "engineer") | (table["entry_key"] == 0)
-    labels = table["labels"].mask(overwritten, table["hash"].map(previous).fillna(""))
-    stated = {
-        "stated_labels": labels.map({text: labels_or_blank(text) for text in labels.unique()}),
-        "stated_group": table["group"].mask(table["group"] == table["asset"], ""),
-        "stated_split": table["split"],
-    }
-    RECORDINGS.write(snapshot, table.index, stated)
+    for rows in RECORDINGS.chunks(snapshot):
+        table = RECORDINGS.read(snapshot, ["hash", "asset", "entry_key", *_SETTLED], rows)
+        # Such a store overwrote the manifest's label, and cleared the digest on its withdrawal.
+        overwritten = (table["label_source"] == "engineer") | (table["entry_key"] == 0)
+        labels = table["labels"].mask(overwritten, table["hash"].map(previous).fillna(""))
+        stated = {
+            "stated_labels": labels.map({text: labels_or_blank(text) for text in labels.unique()}),
+            "stated_group": table["group"].mask(table["group"] == table["asset"], ""),
+            "stated_split": table["split"],
+        }
+        RECORDINGS.write(snapshot, rows, stated)
     snapshot.set_attrs(RECORDINGS.path, {"has_statements": True})
 
 
@@ -77,9 +87,27 @@ def _pulses_keys(hash_keys: NDArray[np.uint64], aliases: dict[int, int]) -> NDAr
     return keys
 
 
-def _linked_groups(table: pandas.DataFrame, pulses: NDArray[np.uint64]) -> dict[str, str]:
+def _all_forms(
+    snapshot: Snapshot, rows: NDArray[np.int64], aliases: dict[int, int]
+) -> NDArray[np.uint64]:
+    """The hash keys of these rows, and of their pulses in other forms. A row with none has 0."""
+    pulses = _pulses_keys(RECORDINGS.array(snapshot, "hash_key", rows), aliases)
+    forms = np.fromiter(aliases, np.uint64)
+    keys = np.union1d(pulses, forms[np.isin(_pulses_keys(forms, aliases), pulses)])
+    return keys.compress((keys != 0) & np.isin(_pulses_keys(keys, aliases), pulses))
+
+
+def _linked_groups(
+    snapshot: Snapshot, linked: NDArray[np.int64], aliases: dict[int, int]
+) -> dict[str, str]:
     """For each group that shares pulses with others, the first name among them all."""
-    stated = table.assign(pulses=pulses)[table["stated_group"] != ""].drop_duplicates()
+    sharing = np.concatenate([rows_in_state(snapshot, "copy"), linked])
+    sharing = sharing[RECORDINGS.array(snapshot, "stated_group", sharing) != ""]
+    same = RECORDINGS.find(snapshot, "hash_key", _all_forms(snapshot, sharing, aliases))
+    live = in_state(snapshot, same, "stored", "copy")
+    table = RECORDINGS.read(snapshot, ["stated_group"], live)
+    table["pulses"] = _pulses_keys(RECORDINGS.array(snapshot, "hash_key", live), aliases)
+    stated = table[table["stated_group"] != ""].drop_duplicates()
     stated = stated[stated["pulses"].duplicated(keep=False)]
     members: dict[str, set[str]] = {}
     for names in set(stated.groupby("pulses")["stated_group"].agg(frozenset)):
@@ -88,10 +116,13 @@ def _linked_groups(table: pandas.DataFrame, pulses: NDArray[np.uint64]) -> dict[
     return {name: min(joined) for name, joined in members.items()}
 
 
-def _feedback(snapshot: Snapshot, aliases: dict[int, int]) -> dict[str, dict[int, str]]:
-    """The labels that stand, by action and by key of the pulses."""
+def _feedback(
+    snapshot: Snapshot, hashes: ArrayLike, aliases: dict[int, int]
+) -> dict[str, dict[int, str]]:
+    """The labels that stand for these hashes, by action and by key of the pulses."""
     standing: dict[str, dict[int, str]] = {"label": {}, "family": {}}
-    entries: Iterable[Any] = FEEDBACK.read(snapshot, ["action", "hash", "labels"]).to_numpy()
+    rows = FEEDBACK.find(snapshot, "hash", hashes)
+    entries: Iterable[Any] = FEEDBACK.read(snapshot, ["action", "hash", "labels"], rows).to_numpy()
     for action, digest, text in entries:
         if action == "withdraw" or action in standing:
             key = aliases.get(key_of_hash(digest), key_of_hash(digest))

@@ -16,7 +16,7 @@ from prpd_batch.ingestion import commit
 from prpd_batch.cli import main
 from prpd_batch.engines import dask
 from prpd_batch.model import scoring
-commit._BATCH_ITEMS = 8
+commit._BATCH_ITEMS, commit._CLUSTER_FACTOR = 8, 1
 commit._BATCHES_PER_WORKER = scoring.BATCHES_PER_WORKER = 1
 dask.ROUND_S = 0
 scoring.BATCH_PATTERNS = 32

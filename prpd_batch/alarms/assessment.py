@@ -1,17 +1,19 @@
 """Bring the alarms up to date with the store's recordings, diagnoses and labels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import count
 
 import msgspec
+import numpy as np
 
 from prpd_batch.alarms.evidence import Basis, Evidence
-from prpd_batch.alarms.findings import find
+from prpd_batch.alarms.findings import find, nearly_stands_out, outline, usual_magnitudes
 from prpd_batch.alarms.ledger import by_risk, reconcile
 from prpd_batch.alarms.levels import Levels
-from prpd_batch.alarms.records import Alarm, Asset
+from prpd_batch.alarms.records import OUTLIER, Alarm, Asset, Outline
 from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.survey import survey
 from prpd_batch.alarms.tables import ALARMS, CONDITIONS, alarm_rows, read_alarms, write_alarms
@@ -22,12 +24,13 @@ from prpd_batch.store.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Assessment:
-    """The fleet at one snapshot and one moment. Making it changes nothing in the store."""
+    """The fleet at one snapshot and one moment. Nothing is kept unless it is written."""
 
     now: datetime
     evidence: Evidence
     levels: Levels
-    assets: dict[int, Asset]  # by the number of its name
+    outlines: dict[int, Outline]  # of every asset, by the number of its name
+    rewritten: dict[str, dict[int, str]]  # cells of `conditions`, by column and asset
     alarms: dict[int, Alarm]  # by row: those that stand, and those that it closes
     earlier: Mapping[int, Alarm]  # as the store has them
 
@@ -35,19 +38,26 @@ class Assessment:
     def basis(self) -> Basis:
         return self.evidence.basis
 
+    @cached_property
+    def assets(self) -> dict[int, Asset]:
+        """By the number of its name, in order of name."""
+        return self.read_assets(self.outlines)
+
+    def read_assets(self, numbers: Collection[int]) -> dict[int, Asset]:
+        return _read_assets(self.evidence.snapshot, numbers, self.rewritten["condition"])
+
     def in_state(self, *states: str) -> list[Alarm]:
         return by_risk(alarm for alarm in self.alarms.values() if alarm.state in states)
 
     def caveats(self) -> list[str]:
         basis = self.basis
-        return caveats(self.assets.values(), basis.model, basis.model_simulated)
+        return caveats(self.outlines.values(), basis.model, basis.model_simulated)
 
     def write(self, snapshot: Snapshot) -> None:
-        self.evidence.write(snapshot)
+        self.evidence.write()
         self.levels.write(snapshot)
-        changed = sorted(self.evidence.changed_assets)
-        encoded = [_encode(self.assets.get(number)) for number in changed]
-        CONDITIONS.write(snapshot, changed, {"condition": encoded})
+        for name, cells in self.rewritten.items():
+            CONDITIONS.write(snapshot, list(cells), {name: np.array(list(cells.values()), object)})
         write_alarms(snapshot, {n: a for n, a in self.alarms.items() if a != self.earlier.get(n)})
 
 
@@ -68,22 +78,43 @@ def assess(
     model: str | None = None,
     now: datetime | None = None,
 ) -> Assessment:
-    """Only assets with a changed recording are looked at again."""
+    """An asset is looked at again only if its recordings, the time or its peers call for it."""
     now = now.astimezone(UTC) if now else datetime.now(UTC)
     basis = Basis.of(snapshot, settings, model)
     evidence = Evidence(snapshot, basis)
-    levels = Levels(evidence)
-    assets = _unchanged_assets(snapshot, evidence.changed_assets)
-    assets |= survey(evidence, levels, evidence.changed_assets)
-    assets = dict(sorted(assets.items(), key=lambda item: item[1].name))
+    levels, changed = Levels(evidence), evidence.changed_assets
+    rewritten = {name: dict.fromkeys(sorted(changed), "") for name in CONDITIONS.columns}
+    decode = msgspec.json.Decoder(Outline).decode
+    texts = enumerate(CONDITIONS.array(snapshot, "outline"))
+    outlines = {number: decode(text) for number, text in texts if text and number not in changed}
+    for number, asset, memory in survey(evidence, levels):
+        outlines[number] = outline(asset, now, settings)
+        rewritten["condition"][number], rewritten["memory"][number] = map(_encode, (asset, memory))
 
     earlier = read_alarms(snapshot, alarm_rows(snapshot, "open", "acknowledged"))
-    findings = find(list(assets.values()), now, basis.settings)
+    now_s = now.timestamp()
+    due = {n for n, one in outlines.items() if not one.steady_s[0] < now_s < one.steady_s[1]}
+    usual = usual_magnitudes(outlines.values(), settings) if changed or due else {}
+    if changed:
+        stood_out = {alarm.asset for alarm in earlier.values() if OUTLIER in alarm.near}
+        due |= {
+            number
+            for number, one in outlines.items()
+            if number in changed or one.name in stood_out or nearly_stands_out(one, usual, settings)
+        }
+    assets = _read_assets(snapshot, due, rewritten["condition"])
+    for number, asset in assets.items():
+        if (new := outline(asset, now, settings)) != outlines[number] or number in changed:
+            outlines[number], rewritten["outline"][number] = new, _encode(new)
+
+    steady = {one.name for number, one in outlines.items() if number not in due}
+    reviewed = {row: alarm for row, alarm in earlier.items() if alarm.asset not in steady}
+    findings = find(list(assets.values()), now, settings, usual)
     simulated = {asset.name for asset in assets.values() if asset.simulated}
-    standing, origin = list(earlier.values()), (basis.model, basis.model_simulated, simulated)
+    standing, origin = list(reviewed.values()), (basis.model, basis.model_simulated, simulated)
     reconciled = reconcile(standing, findings, now, settings, *origin)
-    alarms = _by_row(snapshot, list(earlier), list(reconciled))
-    return Assessment(now, evidence, levels, assets, alarms, earlier)
+    alarms = earlier | _by_row(snapshot, list(reviewed), list(reconciled))
+    return Assessment(now, evidence, levels, outlines, rewritten, alarms, earlier)
 
 
 def _by_row(
@@ -92,18 +123,24 @@ def _by_row(
     """An alarm that is raised again on the same evidence takes its closed row back."""
     alarms = {rows[position]: alarm for position, alarm in reconciled if position is not None}
     if raised := [alarm for position, alarm in reconciled if position is None]:
-        ids = ALARMS.read(snapshot, ["id"], alarm_rows(snapshot, "closed"))["id"]
+        same = ALARMS.find(snapshot, "id", [alarm.id for alarm in raised])
+        ids = ALARMS.read(snapshot, ["id", "state"], same).query("state == 'closed'")["id"]
         closed, new_rows = dict(zip(ids, ids.index, strict=True)), count(ALARMS.length(snapshot))
         for alarm in raised:
             alarms[closed.pop(alarm.id) if alarm.id in closed else next(new_rows)] = alarm
     return alarms
 
 
-def _unchanged_assets(snapshot: Snapshot, changed: Iterable[int]) -> dict[int, Asset]:
-    texts = CONDITIONS.read(snapshot)["condition"].drop(list(changed), errors="ignore")
+def _read_assets(
+    snapshot: Snapshot, numbers: Collection[int], rewritten: Mapping[int, str]
+) -> dict[int, Asset]:
+    """In order of name."""
+    kept = sorted(number for number in numbers if number not in rewritten)
+    texts = dict(zip(kept, CONDITIONS.array(snapshot, "condition", kept), strict=True))
     decode = msgspec.json.Decoder(Asset).decode
-    return {row: decode(text) for row, text in zip(texts.index, texts, strict=True) if text}
+    assets = {number: decode(rewritten.get(number) or texts[number]) for number in numbers}
+    return dict(sorted(assets.items(), key=lambda item: item[1].name))
 
 
-def _encode(asset: Asset | None) -> str:
-    return msgspec.json.encode(asset).decode() if asset else ""
+def _encode(value: msgspec.Struct) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,6 +1,6 @@
 """A few numbers on each recording, kept up to date, from which any channel's history is quick."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,27 +11,30 @@ import msgspec
 import numpy as np
 import pandas
 import xxhash
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch import __version__
 from prpd_batch.alarms.history import VERDICTS, History
 from prpd_batch.alarms.records import TOO_LITTLE, UNCHECKED
 from prpd_batch.alarms.settings import AlarmSettings
-from prpd_batch.alarms.tables import EVIDENCE, STRINGS
+from prpd_batch.alarms.tables import CONDITIONS, EVIDENCE, NOTED, STRINGS
 from prpd_batch.model.card import Card, load_card
 from prpd_batch.pd.labels import NO_PD, sources_in
 from prpd_batch.pd.verdict import HEALTHY_STATUSES
 from prpd_batch.store.diagnoses import diagnosis_tables
 from prpd_batch.store.feedback import FEEDBACK
 from prpd_batch.store.models import current_model, resolve_model
-from prpd_batch.store.recordings import RECORDINGS, STATES, key_of_hash
+from prpd_batch.store.recordings import RECORDINGS, is_lost, key_of_hash, read_recordings
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import TableSchema
+from prpd_batch.store.summaries import chunk_keys
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
-_NOTED_AT_ONCE = 2**18
+_ROWS_AT_ONCE = 2**21
+_NONE = np.empty(0, np.int64)
 _HEALTHY = [VERDICTS.index(status) for status in HEALTHY_STATUSES]
 _VERDICT_BY_REASON = {"unchecked_setup": UNCHECKED, "too_few_pulses": TOO_LITTLE}
+
+type Rows = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class StringTable:
     """Names by number. New ones are numbered as they come."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.text: list[str] = STRINGS.read(snapshot)["text"].tolist()
+        self.text: list[str] = STRINGS.array(snapshot, "text").tolist()
         self._stored = len(self.text)
         self._numbers = {text: number for number, text in enumerate(self.text)}
 
@@ -91,134 +94,194 @@ class StringTable:
 
 
 class Evidence:
-    """The `evidence` table as it should be for a snapshot. Only changed rows are read afresh."""
+    """The `evidence` table as it should be for a snapshot. Only changed chunks are read afresh.
+
+    A snapshot that can be written takes the changes at once, and must then be given to `write`.
+    """
 
     def __init__(self, snapshot: Snapshot, basis: Basis) -> None:
         self.snapshot, self.basis, self.strings = snapshot, basis, StringTable(snapshot)
-        self._length = RECORDINGS.length(snapshot)
-        self._diagnoses = diagnosis_tables(basis.model, basis.classes)[0]
-        self._status = self._whole(self._diagnoses, "status")
-        is_repair = FEEDBACK.read(snapshot, ["action"])["action"].isin(["repair", "unrepair"])
-        self._repair_entries = FEEDBACK.read(snapshot, rows=np.flatnonzero(is_repair))
-        self._stamp, before = self._stamps(), self._whole(EVIDENCE, "stamp")
-        self._changed = np.flatnonzero(self._stamp != before)
         self.changed_assets: set[int] = set()
-        if len(self._changed):
-            # A recording may have left one asset and joined another.
-            asset, stored = self.columns["asset"], self._changed[self._stamp[self._changed] != 0]
-            self.changed_assets.update(
-                np.unique(asset[self._changed[before[self._changed] != 0]]).tolist()
-            )
-            for start in range(0, len(stored), _NOTED_AT_ONCE):
-                self._note(stored[start : start + _NOTED_AT_ONCE])
-            self.changed_assets.update(np.unique(asset[stored]).tolist())
+        self.revised_assets: set[int] = set()  # those in which more changed than additions
+        self._diagnoses = diagnosis_tables(basis.model, basis.classes)[0]
+        repairs = FEEDBACK.find(snapshot, "action", ["repair", "unrepair"])
+        self._repair_entries = FEEDBACK.read(snapshot, rows=repairs)
+        self._unwritten: list[tuple[Rows, dict[str, NDArray[Any]]]] = []
+        self._rows, self._at_hand = _NONE, dict[str, NDArray[Any]]()
 
-    @cached_property
-    def columns(self) -> dict[str, NDArray[Any]]:
-        """By row of `recordings`, with its `time` and `unit` too."""
-        noted = {name: self._whole(EVIDENCE, name) for name in EVIDENCE.columns if name != "stamp"}
-        own = {name: self._whole(RECORDINGS, name) for name in ("time", "unit")}
-        return noted | own | {"stamp": self._stamp}
+        chunks, keys = RECORDINGS.chunks(snapshot), self._keys()
+        noted = NOTED.array(snapshot, "key", range(len(chunks)))
+        is_begun = bool(CONDITIONS.length(snapshot))
+        self._stale = [n for n, key in enumerate(keys) if key != noted[n] or not is_begun]
+        added = [self._bring_up_to_date(chunks[n], is_begun=is_begun) for n in self._stale]
+        self.added: Rows = np.concatenate([_NONE, *added])
+
+    def keep_at_hand(self, rows: ArrayLike) -> None:
+        """Later questions about any of these rows read each column only once."""
+        self._rows, self._at_hand = np.unique(np.asarray(rows, np.int64)), {}
+
+    def of(self, name: str, rows: ArrayLike) -> NDArray[Any]:
+        """A column of `evidence` as it is stored, or the `time` or `unit` of `recordings`."""
+        rows = np.asarray(rows, np.int64)
+        at = self._rows.searchsorted(rows)
+        if not len(self._rows) or (self._rows.take(at, mode="clip") != rows).any():
+            distinct, at = np.unique(rows, return_inverse=True)
+            return self._read(name, distinct)[at]
+        if name not in self._at_hand:
+            self._at_hand[name] = self._read(name, self._rows)
+        return self._at_hand[name][at]
 
     def text(self, column: str, row: int | np.integer) -> str:
-        return self.strings.text[self.columns[column][row]]  # type: ignore[no-any-return]
+        return self.strings.text[int(self.of(column, [int(row)])[0])]
 
-    def alike(self, rows: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def alike(self, rows: Rows, others: Rows) -> NDArray[np.bool_]:
         """Whether these recordings' quantities can be compared with the others'."""
-        unit, setup = self.columns["unit"], self.columns["setup"]
-        return np.asarray((unit[rows] == unit[others]) & (setup[rows] == setup[others]))
+        unit, setup = (self.of(name, rows) == self.of(name, others) for name in ("unit", "setup"))
+        return np.asarray(unit & setup)
+
+    def rows_of(self, assets: Iterable[int]) -> Iterator[Rows]:
+        """All the recordings of these assets, in batches of whole assets."""
+        wanted = np.fromiter(assets, np.int32)
+        found = [rows[np.isin(own["asset"], wanted)] for rows, own in self._unwritten]
+        rows = np.unique(np.concatenate([EVIDENCE.find(self.snapshot, "asset", wanted), *found]))
+        asset = self._read("asset", rows)
+        counts = np.isin(asset, wanted) & (self._read("stamp", rows) != 0)
+        rows, asset = rows[counts], asset[counts]
+        batch = (np.bincount(asset).cumsum() // _ROWS_AT_ONCE).astype(np.int16)[asset]
+        return (rows[batch == number] for number in np.flatnonzero(np.bincount(batch)))
 
     def histories(self, assets: Iterable[int]) -> Iterator[tuple[int, list[History]]]:
         """The channels of each of these assets that has recordings."""
-        wanted = np.zeros(len(self.strings.text), np.bool_)
-        wanted[list(assets)] = True
-        if not wanted.any():
-            return
-        asset, channel = self.columns["asset"], self.columns["channel"]
-        rows = np.flatnonzero(wanted[asset] & (self._stamp != 0))
+        return (one for rows in self.rows_of(assets) for one in self.histories_in(rows))
+
+    def histories_in(self, rows: Rows) -> Iterator[tuple[int, list[History]]]:
+        """These recordings, which ascend, by asset and channel. They are kept at hand."""
+        self._rows, self._at_hand = rows, {}
+        names = ["time", "unit", *EVIDENCE.columns.keys() - {"suggested"}]
+        columns = self._at_hand = {name: self._read(name, rows) for name in names}
         series, distinct = pandas.factorize(
-            asset[rows].astype(np.int64) << 32 | channel[rows], sort=True
+            columns["asset"].astype(np.int64) << 32 | columns["channel"], sort=True
         )
         # In the narrowest type, which NumPy sorts in linear time.
-        rows = rows[series.astype(np.min_scalar_type(len(distinct))).argsort(kind="stable")]
-        parts = np.split(rows, np.bincount(series).cumsum())[:-1]
-        for number, own in groupby(parts, lambda part: int(asset[part[0]])):
-            yield number, sorted(map(self._history, own), key=lambda history: history.channel)
+        order = series.astype(np.min_scalar_type(len(distinct))).argsort(kind="stable")
+        parts = np.split(order, np.bincount(series).cumsum())[:-1]
+        for number, own in groupby(parts, lambda part: int(columns["asset"][part[0]])):
+            channels = (self._history(rows, columns, part) for part in own)
+            yield number, sorted(channels, key=lambda history: history.channel)
 
-    def write(self, snapshot: Snapshot) -> None:
-        if len(rows := self._changed):
-            values = {name: self.columns[name][rows] for name in EVIDENCE.columns}
-            EVIDENCE.write(
-                snapshot, rows, values | {"verdict": np.array(VERDICTS)[values["verdict"]]}
-            )
-        self.strings.write(snapshot)
+    def repaired_ns(self, asset: int, channel: str) -> int | None:
+        return self._repairs.get((self.strings.text[asset], channel))
 
-    def _history(self, rows: NDArray[np.int64]) -> History:
-        columns = self.columns
-        time_ns = columns["time"][rows]
-        order = time_ns.argsort(kind="stable")
-        rows = rows[order]
-        labels = columns["labels"][rows]
+    def write(self) -> None:
+        keys = self._keys()
+        NOTED.write(self.snapshot, self._stale, {"key": [keys[n] for n in self._stale]})
+        self.strings.write(self.snapshot)
+
+    def _keys(self) -> list[str]:
+        tables = [RECORDINGS, self._diagnoses, EVIDENCE]
+        repairs = Counter((self._repair_entries["recording"] // RECORDINGS.chunk_rows).tolist())
+        keys = chunk_keys(self.snapshot, tables, self.basis.digest)
+        return [f"{key} {repairs[number]}" for number, key in enumerate(keys)]
+
+    def _read(self, name: str, rows: Rows) -> NDArray[Any]:
+        """`rows` ascend."""
+        if name not in EVIDENCE.columns:
+            return RECORDINGS.array(self.snapshot, name, rows)
+        values = EVIDENCE.array(self.snapshot, name, rows)
+        for changed, columns in self._unwritten:
+            first, stop = rows.searchsorted([changed[0], changed[-1] + 1])
+            at = changed.searchsorted(rows[first:stop])
+            is_changed = changed[at] == rows[first:stop]
+            values[first:stop][is_changed] = columns[name][at[is_changed]]
+        return values
+
+    def _bring_up_to_date(self, chunk: range, *, is_begun: bool) -> Rows:
+        """Note the rows that have changed. Returns those that are new."""
+        stamp, before = self._stamps(chunk), EVIDENCE.array(self.snapshot, "stamp", chunk)
+        if not len(at := np.flatnonzero((stamp != before) | ((stamp != 0) & (not is_begun)))):
+            return _NONE
+        rows, counts, was_noted = chunk.start + at, stamp[at] != 0, before[at] != 0
+        columns = {name: column.blanks(len(rows)) for name, column in EVIDENCE.columns.items()}
+        for name, values in self._note(rows[counts]).items() if counts.any() else ():
+            columns[name][counts] = values
+        columns["stamp"] = stamp[at]
+        # A recording may have left one asset and joined another.
+        left = EVIDENCE.array(self.snapshot, "asset", rows[was_noted])
+        revised = np.union1d(left, columns["asset"][counts & was_noted]).tolist()
+        self.revised_assets.update(revised)
+        self.changed_assets.update(revised, np.unique(columns["asset"][counts]).tolist())
+        if self.snapshot.session.read_only:
+            self._unwritten.append((rows, columns))
+        else:
+            verdicts = np.array(VERDICTS, object)[columns["verdict"]]
+            EVIDENCE.write(self.snapshot, rows, columns | {"verdict": verdicts})
+        return rows[~was_noted]  # type: ignore[no-any-return]
+
+    def _history(self, rows: Rows, columns: dict[str, NDArray[Any]], at: Rows) -> History:
+        at, text = at[columns["time"][at].argsort(kind="stable")], self.strings.text
+        labels, channel = columns["labels"][at], text[columns["channel"][at[0]]]
         named: dict[str, NDArray[np.bool_]] = {}
-        for number in sorted(set(labels.tolist())):
-            for source in sources_in(self.strings.text[number]):
+        for number in np.unique(labels).tolist():
+            for source in sources_in(text[number]):
                 named[source] = (labels == number) | named.get(source, False)
         return History(
-            channel=self.text("channel", rows[0]),
-            setup=self.text("setup", rows[-1]),
-            repaired_ns=self._repairs.get(
-                (self.text("asset", rows[0]), self.text("channel", rows[0]))
-            ),
-            unit=RECORDINGS.columns["unit"].dtype[columns["unit"][rows[-1]]],
-            recordings=rows,
-            time_ns=time_ns[order],
+            channel=channel,
+            setup=text[columns["setup"][at[-1]]],
+            repaired_ns=self.repaired_ns(columns["asset"][at[0]], channel),
+            unit=RECORDINGS.columns["unit"].dtype[columns["unit"][at[-1]]],
+            recordings=rows[at],
+            time_ns=columns["time"][at],
             named=dict(sorted(named.items())),
-            **{name: columns[name][rows] for name in ("dated", "verdict", "certain", "clipped")},
+            simulated=bool(columns["simulated"][at].any()),
+            stamp=int(columns["stamp"][at].sum()),
+            **{name: columns[name][at] for name in ("dated", "verdict", "certain", "clipped")},
         )
 
     @cached_property
     def _repairs(self) -> dict[tuple[str, str], int]:
         """By asset and channel, the latest. It follows the channel's recordings to a new name."""
-        entries = self._repair_entries[["action", "asset", "channel", "hash", "repaired"]]
-        if entries.empty:
-            return {}
-        keys = self._whole(RECORDINGS, "hash_key")
-        wanted = np.array([key_of_hash(digest) for digest in entries["hash"]], np.uint64)
-        stored = {
-            int(keys[row]): row
-            for row in np.flatnonzero(np.isin(keys, wanted) & (self._stamp != 0))
-        }
+        entries = self._repair_entries
+        keys = [key_of_hash(digest) for digest in entries["hash"]]
+        # Most are still in the row that the entry names, which spares a search.
+        names, noted = ["hash_key", "asset", "channel"], entries["recording"]
+        there = read_recordings(self.snapshot, names, noted.unique())
+        elsewhere = RECORDINGS.find(
+            self.snapshot, "hash_key", list(set(keys) - set(there["hash_key"].tolist()))
+        )
+        found = pandas.concat([there, read_recordings(self.snapshot, names, elsewhere)])
+        stored = {key: (asset, channel) for key, asset, channel in found.itertuples(index=False)}
         times: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
-        for action, asset, channel, digest, time in entries.itertuples(index=False):
-            if (row := stored.get(key_of_hash(digest))) is not None:
-                asset, channel = self.text("asset", row), self.text("channel", row)
-            (set.add if action == "repair" else set.discard)(times[asset, channel], time.value)
+        cells = (entries[name] for name in ("action", "asset", "channel", "repaired"))
+        for key, action, asset, channel, time in zip(keys, *cells, strict=True):
+            place = stored.get(key, (asset, channel))
+            (set.add if action == "repair" else set.discard)(times[place], time.value)
         return {place: max(noted) for place, noted in times.items() if noted}
 
-    def _whole(self, table: TableSchema, name: str) -> NDArray[Any]:
-        """A column as it is stored, with a row for every recording."""
-        values = np.zeros(self._length, table.columns[name].encode([]).dtype)
-        if length := table.length(self.snapshot):
-            values[:length] = table.array(self.snapshot, name)[: self._length]
-        return values
+    def _stamps(self, chunk: range) -> NDArray[np.uint64]:
+        """For each row, a digest of all that its note is made from; 0 if it does not count."""
+        stamp = np.full(len(chunk), self.basis.digest, np.uint64)
+        for table, names in (
+            (RECORDINGS, ["entry_key", "path_key", "time", "unit", "clipped_share", "state"]),
+            (self._diagnoses, ["scored", "status"]),
+        ):
+            for values in (table.array(self.snapshot, name, chunk) for name in names):
+                stamp = stamp * _MIX + values.view(f"u{values.itemsize}")
+        for name in ("asset", "channel"):
+            stamp = stamp * _MIX + RECORDINGS.digests(self.snapshot, name, chunk)
+        repaired = self._repair_entries["recording"].to_numpy() - chunk.start
+        np.add.at(stamp, repaired[(repaired >= 0) & (repaired < len(chunk))], _MIX)
+        about = RECORDINGS.read(self.snapshot, ["label_source", "state", "pattern_count"], chunk)
+        confirmed = np.flatnonzero(about["label_source"] == "engineer")
+        stamp[confirmed] += RECORDINGS.digests(self.snapshot, "labels", chunk.start + confirmed)
+        return np.where((about["state"] == "stored") | is_lost(about), stamp << 1 | 1, 0)
 
-    def _stamps(self) -> NDArray[np.uint64]:
-        stamp = self._whole(RECORDINGS, "entry_key") ^ np.uint64(self.basis.digest)
-        stamp = stamp * _MIX + self._whole(RECORDINGS, "path_key")
-        scored = self._whole(self._diagnoses, "scored").view(np.uint64)
-        stamp = (stamp * _MIX + scored) * _MIX + self._status
-        np.add.at(stamp, self._repair_entries["recording"].to_numpy(), _MIX)
-        engineer = RECORDINGS.columns["label_source"].encode(["engineer"])
-        confirmed = np.flatnonzero(self._whole(RECORDINGS, "label_source") == engineer)
-        labels = RECORDINGS.read(self.snapshot, ["labels"], confirmed)["labels"]
-        stamp[confirmed] += pandas.util.hash_array(labels.to_numpy(object))
-        is_stored = self._whole(RECORDINGS, "state") == STATES.index("stored")
-        return np.where(is_stored, stamp << 1 | 1, 0)
-
-    def _note(self, rows: NDArray[np.int64]) -> None:
+    def _note(self, rows: Rows) -> dict[str, Any]:
         names = ["asset", "channel", "setup", "time_source", "labels", "label_source", "origin"]
-        about = RECORDINGS.read(self.snapshot, [*names, "clipped_share"], rows)
-        verdict, nothing = self._status[rows], self.strings.number("")
+        about = RECORDINGS.read(
+            self.snapshot, [*names, "clipped_share", "state", "pattern_count"], rows
+        )
+        lost, nothing = is_lost(about).to_numpy(), self.strings.number("")
+        verdict = self._diagnoses.array(self.snapshot, "status", rows) * ~lost
         labels, certain = np.full(len(rows), nothing), np.zeros(len(rows), np.bool_)
         if (diagnosed := verdict != 0).any():
             labels[diagnosed], certain[diagnosed] = self._diagnosed(rows[diagnosed])
@@ -230,11 +293,11 @@ class Evidence:
         suggested = np.where(unchecked, labels, nothing)
         labels[unchecked | np.isin(verdict, _HEALTHY)] = nothing
 
-        confirmed = (about["label_source"] == "engineer").to_numpy()
+        confirmed = (about["label_source"] == "engineer").to_numpy() & ~lost
         given = about["labels"][confirmed]
         labels[confirmed], certain[confirmed] = self.strings.numbers(given), True
         verdict[confirmed] = np.where(given == NO_PD, *map(VERDICTS.index, ("no_pd", "pd")))
-        for name, values in {
+        return {
             "asset": self.strings.numbers(about["asset"]),
             "channel": self.strings.numbers(about["channel"]),
             "setup": self.strings.numbers(about["setup"]),
@@ -245,8 +308,7 @@ class Evidence:
             "certain": certain,
             "clipped": about["clipped_share"] > self.basis.settings.clipped_share,
             "simulated": about["origin"] == "simulated",
-        }.items():
-            self.columns[name][rows] = values
+        }
 
     def _diagnosed(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
         labels = self.strings.numbers(

@@ -45,9 +45,10 @@ def repair(
 
     What is still seen afterwards is a new alarm, whatever was acknowledged.
     """
-    assets = {asset.name: asset for asset in assessment.assets.values()}
-    require_known([name], assets, "--repaired", "asset")
-    channels = {one.name: one for one in assets[name].channels}
+    numbers = {asset.name: number for number, asset in assessment.outlines.items()}
+    require_known([name], sorted(numbers), "--repaired", "asset")
+    [asset] = assessment.read_assets([numbers[name]]).values()
+    channels = {one.name: one for one in asset.channels}
     if channel is not None:
         require_known([channel], channels, name, "channel")
         channels = {channel: channels[channel]}

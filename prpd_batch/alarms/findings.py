@@ -1,8 +1,8 @@
 """The alarm rules: what is wrong in a fleet at one moment, and how much it matters."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,30 +17,71 @@ from prpd_batch.alarms.records import (
     Asset,
     Channel,
     Finding,
+    Outline,
+    Peers,
     Track,
 )
 from prpd_batch.alarms.settings import AlarmSettings
 
 # Risk is 100 x the weight x the sum of these, to at most 1. Magnitude itself plays no part.
 _PRESENT, _APPEARED, _GROWING, _OUTLYING = 0.5, 0.2, 0.4, 0.15
-_CLOCK_SLACK = timedelta(days=2)
+_DAY_S, _CLOCK_SLACK_DAYS, _AGES_S = 86_400, 2, 1e18
 
-type _Peers = tuple[str, str, str, str, bool]
+type Usual = Mapping[Peers, Mapping[str, float]]  # by asset, the magnitude of the others
 
 
-def find(assets: Sequence[Asset], now: datetime, settings: AlarmSettings) -> list[Finding]:
-    magnitudes: defaultdict[_Peers, dict[str, float]] = defaultdict(dict)
-    for asset in assets:
-        for channel, track in _own_sources(asset):
+def outline(asset: Asset, now: datetime, settings: AlarmSettings) -> Outline:
+    channels = asset.channels
+    tracks = [track for channel in channels for track in channel.sources]
+    turns = [turn for channel in channels for turn in _on_time(channel, settings)]
+    return Outline(
+        name=asset.name,
+        simulated=asset.simulated,
+        undiagnosed=asset.undiagnosed,
+        undated=sum(channel.undated for channel in channels),
+        suggested=any(track.suggested is not None for track in tracks),
+        last_time=asset.latest.last_time,
+        latest=sorted({c.last_recording for c in channels} | {t.last_recording for t in tracks}),
+        magnitudes=[
+            (_peers(asset, channel, track), track.magnitude.now)
+            for channel, track in _own_sources(asset)
             # Only charge is calibrated. Other magnitudes compare within one named set-up alone.
-            if track.magnitude and (channel.unit == "C" or channel.setup):
-                like = magnitudes[_peers(asset, channel, track)]
-                like[asset.name] = max(track.magnitude.now, like.get(asset.name, 0))
-    usual = {
+            if track.magnitude and (channel.unit == "C" or channel.setup)
+        ],
+        steady_s=(
+            max([-_AGES_S, *(turn for turn in turns if turn <= now.timestamp())]),
+            min([_AGES_S, *(turn for turn in turns if turn >= now.timestamp())]),
+        ),
+    )
+
+
+def usual_magnitudes(fleet: Iterable[Outline], settings: AlarmSettings) -> Usual:
+    magnitudes: defaultdict[Peers, dict[str, float]] = defaultdict(dict)
+    for asset in fleet:
+        for peers, magnitude in asset.magnitudes:
+            like = magnitudes[peers]
+            like[asset.name] = max(magnitude, like.get(asset.name, 0))
+    return {
         peers: _usual_magnitudes(like)
         for peers, like in magnitudes.items()
         if len(like) > settings.outlier_peers
     }
+
+
+def nearly_stands_out(asset: Outline, usual: Usual, settings: AlarmSettings) -> bool:
+    """Whether its findings depend on other assets."""
+    return any(
+        peers in usual and (magnitude / usual[peers][asset.name]) ** 2 >= settings.outlier_factor
+        for peers, magnitude in asset.magnitudes
+    )
+
+
+def find(
+    assets: Sequence[Asset], now: datetime, settings: AlarmSettings, usual: Usual | None = None
+) -> list[Finding]:
+    """`usual` is that of the fleet, if these assets are only some of it."""
+    if usual is None:
+        usual = usual_magnitudes((outline(asset, now, settings) for asset in assets), settings)
     findings = []
     for asset in assets:
         for channel, track in _own_sources(asset):
@@ -50,7 +91,7 @@ def find(assets: Sequence[Asset], now: datetime, settings: AlarmSettings) -> lis
     return findings
 
 
-def _peers(asset: Asset, channel: Channel, track: Track) -> _Peers:
+def _peers(asset: Asset, channel: Channel, track: Track) -> Peers:
     return track.source, asset.medium, channel.unit, channel.setup, track.separated
 
 
@@ -108,7 +149,8 @@ def _of_faults(asset: Asset, now: datetime, settings: AlarmSettings) -> Iterator
         for track in (track for track in channel.faults if track.confirmed):
             faults[track.source].append((channel, track, wording.fault_reason(track)))
         row, time = channel.last_recording, channel.last_time
-        if (in_the_future := time > now + _CLOCK_SLACK) or _is_late(channel, now, settings):
+        since_s, until_s = _on_time(channel, settings)
+        if (in_the_future := now.timestamp() < since_s) or now.timestamp() > until_s:
             silence = Track(
                 source=OVERDUE,
                 first_recording=row,
@@ -125,11 +167,15 @@ def _of_faults(asset: Asset, now: datetime, settings: AlarmSettings) -> Iterator
         yield _finding(asset, channel, track, siblings, [name], risk, reason)
 
 
-def _is_late(channel: Channel, now: datetime, settings: AlarmSettings) -> bool:
+def _on_time(channel: Channel, settings: AlarmSettings) -> tuple[float, float]:
+    """From when until when it is neither ahead of the clock nor overdue, in epoch seconds."""
     usual_days = channel.interval_days
     allowed_days = settings.overdue_factor * usual_days if usual_days else settings.overdue_days
     since = max(channel.last_time, channel.repaired or channel.last_time)
-    return (now - since) / timedelta(days=1) > allowed_days
+    return (
+        channel.last_time.timestamp() - _CLOCK_SLACK_DAYS * _DAY_S,
+        since.timestamp() + allowed_days * _DAY_S,
+    )
 
 
 def _finding(

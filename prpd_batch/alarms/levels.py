@@ -39,7 +39,7 @@ class Levels:
         """For each source, in these recordings of one channel."""
         if not wanted:
             return []
-        columns, strings = self._evidence.columns, self._evidence.strings
+        of, strings = self._evidence.of, self._evidence.strings
         lengths = [len(rows) for _, rows in wanted]
         rows = np.concatenate([rows for _, rows in wanted])
         last = np.repeat([rows[-1] for _, rows in wanted], lengths)
@@ -50,10 +50,10 @@ class Levels:
         values[apart] = self._recalled(rows[apart], source[apart], self._evidence.basis.model)
         values[~apart] = self._recalled(rows[~apart], strings.number(UNKNOWN), model="")
         # A source that joins another would pass for its growth, and so would another sensor.
-        values[~apart & (columns["labels"][rows] != columns["labels"][last])] = np.nan
+        values[~apart & (of("labels", rows) != of("labels", last))] = np.nan
         values[~self._evidence.alike(rows, last)] = np.nan
         cuts = np.cumsum(lengths)[:-1]
-        return list(map(self._series, np.split(rows, cuts), np.split(values, cuts)))
+        return list(map(_series, *(np.split(a, cuts) for a in (rows, of("time", rows), values))))
 
     def of_recordings(self, rows: Rows) -> Series:
         """Of all pulses, noise included: the meter's reading, or with no times the largest."""
@@ -61,27 +61,26 @@ class Levels:
         magnitude = whole["q_iec"] if whole["q_iec"].notna().any() else whole["largest"]
         values = np.column_stack([magnitude, whole["repetition_rate_hz"]])
         values[~self._evidence.alike(rows, rows[-1:])] = np.nan
-        return self._series(rows, values)
+        return _series(rows, self._evidence.of("time", rows), values)
 
     def write(self, snapshot: Snapshot) -> None:
         if self._new:
             SEPARATED.append(snapshot, pandas.concat(self._new))
 
-    def _series(self, rows: Rows, values: NDArray[np.float64]) -> Series:
-        given = ([value if value > 0 else None for value in part] for part in values.T.tolist())
-        return Series(rows.tolist(), self._evidence.columns["time"][rows].tolist(), *given)
-
     def _recalled(self, rows: Rows, source: Rows | int, model: str) -> NDArray[np.float64]:
         """(n, 2) magnitudes and rates, by the separation of `model` or else of all activity."""
         if not len(rows):
             return np.empty((0, 2))
-        labels, strings = self._evidence.columns["labels"], self._evidence.strings
-        known = SEPARATED.read(self._snapshot)
-        known = known[known["recording"].isin(rows) & (known["model"] == strings.number(model))]
-        known = known[known["labels"] == labels[known["recording"]]]
+        of, strings = self._evidence.of, self._evidence.strings
+        known = SEPARATED.read(
+            self._snapshot, rows=SEPARATED.find(self._snapshot, "recording", rows)
+        )
+        known = known[known["model"] == strings.number(model)]
+        known = known[known["labels"] == of("labels", known["recording"])]
         lacking = np.setdiff1d(rows, known["recording"])
         if len(lacking):
             levels = self._separated(lacking, model) if model else self._activity(lacking)
+            labels = dict(zip(lacking.tolist(), of("labels", lacking).tolist(), strict=True))
             cells = [
                 (row, strings.number(model), labels[row], strings.number(name), *values)
                 for row, name, *values in levels
@@ -92,7 +91,8 @@ class Levels:
         return known.reindex(rows << 24 | source)[["magnitude", "rate_hz"]].to_numpy(np.float64)
 
     def _separated(self, rows: Rows, model: str) -> Iterator[_Level]:
-        texts = pandas.Series([self._evidence.text("labels", row) for row in rows], rows, "str")
+        text = self._evidence.strings.text
+        texts = pandas.Series([text[n] for n in self._evidence.of("labels", rows)], rows, "str")
         for row, parts, _ in separate_many(self._snapshot, model, texts):
             found = {part.source: (part.magnitude, part.rate_hz) for part in parts}
             for source in sorted(sources_in(texts[row])):
@@ -111,3 +111,8 @@ class Levels:
                 per_row = np.array([pulses.sum(axis=1) for pulses in active])
                 found = source_quantities(UNKNOWN, per_row, inputs.log_base[own], durations_s.sum())
                 yield int(inputs.recording[own[0]]), UNKNOWN, found.magnitude, found.rate_hz
+
+
+def _series(rows: Rows, time_ns: NDArray[np.int64], values: NDArray[np.float64]) -> Series:
+    given = ([value if value > 0 else None for value in part] for part in values.T.tolist())
+    return Series(rows.tolist(), time_ns.tolist(), *given)

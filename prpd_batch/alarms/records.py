@@ -114,6 +114,23 @@ class Asset(msgspec.Struct):
         return sum(track.seen for track in faults if track.source == UNDIAGNOSED)
 
 
+type Peers = tuple[str, str, str, str, bool]  # source, medium, unit, set-up, whether separated
+
+
+class Outline(msgspec.Struct, array_like=True, gc=False):
+    """What the fleet as a whole needs of an asset, which is quick to read for thousands."""
+
+    name: str
+    simulated: bool
+    undiagnosed: int
+    undated: int
+    suggested: bool  # a model that is not checked here has named a source
+    last_time: datetime
+    latest: list[int]  # the last recording of each channel, and the last sighting of each source
+    magnitudes: list[tuple[Peers, float]]  # of the sources that compare with other assets'
+    steady_s: tuple[float, float]  # between these times, no channel becomes or ceases to be overdue
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """One source or fault of one asset, with every rule that it meets."""
 

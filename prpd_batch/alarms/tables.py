@@ -1,18 +1,18 @@
 """The `alarms` table, and under it the notes that spare a night from reading the whole store."""
 
 from collections.abc import Mapping
-from datetime import UTC
+from functools import cache
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.alarms.history import VERDICTS
+from prpd_batch.alarms.history import VERDICTS, moment
 from prpd_batch.alarms.records import LEVELS, STATES, Alarm
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
+from prpd_batch.store.table import DERIVED, TEXT, TIME, Column, TableSchema
 
 ALARMS = TableSchema(
     "alarms",
@@ -83,33 +83,48 @@ SEPARATED = TableSchema(
     },
 )
 CONDITIONS = TableSchema(
-    "alarms/conditions",
+    f"{DERIVED}/conditions",
     "asset_word",
-    {"condition": Column(TEXT, "JSON: the sources and faults of the asset in this row of words")},
+    {
+        "condition": Column(TEXT, "JSON: the sources and faults of the asset in this row of words"),
+        "outline": Column(TEXT, "JSON: what the fleet needs of it"),
+        "memory": Column(TEXT, "JSON: what its next recordings are added to"),
+    },
+    small_chunks=True,
+)
+NOTED = TableSchema(
+    f"{DERIVED}/noted",
+    "noted_chunk",
+    {"key": Column(TEXT, "what this chunk of the evidence was made from")},
+    small_chunks=True,
 )
 
 
 def alarm_rows(snapshot: Snapshot, *states: str) -> pandas.Index:
-    state = ALARMS.read(snapshot, ["state"])["state"]
-    return state.index[state.isin(states)]
+    return pandas.Index(ALARMS.find(snapshot, "state", states))
 
 
 def read_alarms(snapshot: Snapshot, rows: ArrayLike | None = None) -> dict[int, Alarm]:
-    frame = ALARMS.read(snapshot, rows=rows)
-    columns: dict[str, list[Any]] = {}
-    for name, column in ALARMS.columns.items():
-        values = frame[name].tolist()
-        if name in _LISTS:
-            values = [tuple(filter(None, text.split("+"))) for text in values]
-        elif column.dtype == TIME:
-            values = [time.to_pydatetime().replace(tzinfo=UTC) for time in values]
-        elif column.dtype == "float64":
-            values = [None if np.isnan(value) else value for value in values]
-        columns[name] = values
-    return {
-        row: Alarm(**dict(zip(columns, cells, strict=True)))
-        for row, *cells in zip(frame.index.tolist(), *columns.values(), strict=True)
-    }
+    rows = np.arange(ALARMS.length(snapshot)) if rows is None else np.asarray(rows, np.int64)
+    names = Alarm.__struct_fields__
+    columns = [_cells(name, ALARMS.array(snapshot, name, rows)) for name in names]
+    alarms = (Alarm(**dict(zip(names, cells, strict=True))) for cells in zip(*columns, strict=True))
+    return dict(zip(rows.tolist(), alarms, strict=True))
+
+
+def _cells(name: str, stored: NDArray[Any]) -> list[Any]:
+    """A column as the field of `Alarm` holds it. Most values recur, and are made once."""
+    kind = ALARMS.columns[name].dtype
+    if kind == "float64":
+        return np.where(np.isnan(stored), None, stored).tolist()  # type: ignore[call-overload, no-any-return]
+    cells = stored.tolist()
+    if isinstance(kind, tuple):
+        return [kind[code] for code in cells]
+    if kind == TIME:
+        return list(map(cache(moment), cells))
+    if name in _LISTS:
+        return list(map(cache(lambda text: tuple(filter(None, text.split("+")))), cells))
+    return cells  # type: ignore[no-any-return]
 
 
 def as_table(alarms: Mapping[int, Alarm]) -> pandas.DataFrame:

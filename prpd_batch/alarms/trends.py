@@ -5,26 +5,12 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median
 
-import numpy as np
-
-from prpd_batch.alarms.history import DAY_NS, Positions, moment
+from prpd_batch.alarms.history import DAY_NS, moment
 from prpd_batch.alarms.records import Trend
 from prpd_batch.alarms.settings import AlarmSettings
 
-# A trend is drawn from so many sightings, however long the history is.
-_FIRST, _SPREAD, _LAST = 5, 16, 10
 _RECENT, _HELD = 3, 5
 _SIGMAS, _MOST_SCATTER = 3.0, 8.0
-
-
-def sample(sightings: Positions) -> Positions:
-    """The first, the last, and others at a stride that seldom changes as more are added."""
-    if len(sightings) <= _FIRST + _LAST:
-        return sightings
-    stride = 2 ** max(math.ceil(math.log2(len(sightings) / _SPREAD)), 0)
-    chosen = np.zeros(len(sightings), np.bool_)
-    chosen[:_FIRST] = chosen[::stride] = chosen[-_LAST:] = True
-    return sightings[chosen]
 
 
 def trend(

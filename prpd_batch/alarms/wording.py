@@ -8,8 +8,8 @@ from prpd_batch.alarms.records import (
     UNCHECKED,
     UNKNOWN,
     Alarm,
-    Asset,
     Channel,
+    Outline,
     Track,
     Trend,
 )
@@ -178,7 +178,7 @@ def alarm_lines(alarms: Sequence[Alarm]) -> list[str]:
     return lines
 
 
-def caveats(assets: Collection[Asset], model: str, model_simulated: bool) -> list[str]:
+def caveats(assets: Collection[Outline], model: str, model_simulated: bool) -> list[str]:
     """What a reader must know before trusting any figure."""
     notes = []
     if not assets:
@@ -190,12 +190,11 @@ def caveats(assets: Collection[Asset], model: str, model_simulated: bool) -> lis
         notes.append("The store has no model, so nothing is diagnosed. Run `prpd-batch train`.")
     elif model_simulated:
         notes.append(f"{model} was fitted on simulated data.")
-    channels = [channel for asset in assets for channel in asset.channels]
-    if any(track.suggested is not None for channel in channels for track in channel.sources):
+    if any(asset.suggested for asset in assets):
         notes.append("Where the model is not checked, a type is a suggestion and no diagnosis.")
     if undiagnosed := sum(asset.undiagnosed for asset in assets):
         notes.append(f"{undiagnosed:,} recordings have NO diagnosis.")
-    if undated := sum(channel.undated for channel in channels):
+    if undated := sum(asset.undated for asset in assets):
         notes.append(
             f"{undated:,} recordings are dated only by their files' modification times, so they "
             "show no onset or growth and clear no alarm. Give their `time` in the manifest."

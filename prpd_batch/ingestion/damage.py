@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from prpd_batch.ingestion.decode import Outcome, Windows, same_start
 from prpd_batch.ingestion.inventory import item_from_recipe
 from prpd_batch.ingestion.same_pulses import on_one_axis, stored_windows
@@ -68,9 +66,16 @@ def _is_part(
     # In a file that kept its size, zeros may begin after the first sector.
     if not same_start(earlier["head_key"], now["head_key"], None if losses else 512):
         return False
-    rows = RECORDINGS.read(snapshot, ["hash_key", "pattern_count"])
-    rows = rows[(rows["hash_key"] == np.uint64(earlier["hash_key"])) & (rows["pattern_count"] > 0)]
-    if now["pulses"] > earlier["pulses"] or rows.empty:
+    if now["pulses"] > earlier["pulses"]:
+        return False
+    is_stored = earlier["state"] == "stored"
+    same = (
+        [earlier["recording"]]
+        if is_stored
+        else RECORDINGS.find(snapshot, "hash_key", [earlier["hash_key"]])
+    )
+    rows = RECORDINGS.read(snapshot, ["pattern_count", "reason"], same)
+    if (rows := rows[(rows["pattern_count"] > 0) & (rows["reason"] == "")]).empty:
         return False
     if earlier["reading_key"] != outcome.item.reading_key:  # so the images cannot be compared
         return bool(losses)

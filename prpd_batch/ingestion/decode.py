@@ -27,11 +27,8 @@ from prpd_batch.readers.formats import find_file_sets, read_pulses
 from prpd_batch.readers.manifest import self_description
 from prpd_batch.readers.manifest.cells import parse_unit
 from prpd_batch.readers.protocol import Entry, Opener
-from prpd_batch.store.images import SHARD_ROWS
 from prpd_batch.store.patterns import IMAGES, PATTERNS
 from prpd_batch.store.recordings import key_of_hash
-from prpd_batch.store.repository import Store
-from prpd_batch.store.snapshot import Snapshot
 
 PATTERN_COLUMNS = [name for name in PATTERNS.columns if name != "recording"]
 _SURELY_COULOMBS = 3e-7  # no sensor resolves so few volts, and few discharges are larger
@@ -55,41 +52,6 @@ class Outcome:
 class Decoded(NamedTuple):
     outcome: Outcome
     images: list[Compressed]
-
-
-class Pick(NamedTuple):
-    """A pattern that a worker holds."""
-
-    batch: int
-    position: int  # of its recording in the batch
-    pattern: int
-    hash: str
-
-
-@dataclass(frozen=True)
-class Batch:
-    """What a worker holds between decoding and writing."""
-
-    decoded: list[Decoded]
-
-
-def decode_batch(archive: Archive, scales: Sequence[Scale], items: Sequence[Item]) -> Batch:
-    return Batch([decode(archive, scales, item) for item in items])
-
-
-def outcomes_of(batch: Batch) -> list[Outcome]:
-    return [decoded.outcome for decoded in batch.decoded]
-
-
-def windows_of(position: int, batch: Batch) -> Windows:
-    outcome, images = batch.decoded[position]
-    window, base = map(PATTERN_COLUMNS.index, ("window", "log_base"))
-    stack, at = IMAGES["log_counts"], list(IMAGES).index("log_counts")
-    by_window = {
-        row[window]: (stack.expand(chunks[at]), row[base])
-        for row, chunks in zip(outcome.patterns, images, strict=True)
-    }
-    return list(by_window.values())
 
 
 def decode_file[T](
@@ -167,30 +129,6 @@ def decode(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
         cause = getattr(error, "strerror", None) or repr(error)
         return _rejected(item, "unreadable", f"it cannot be read: {cause}.")
     return decoded
-
-
-def write_images(
-    location: str,
-    fork: Snapshot,
-    first_row: int,
-    picks: Sequence[Pick],
-    *batches: Batch,
-) -> Snapshot:
-    """Write the picked patterns from `first_row` on. Owns their shards."""
-    Store.require_shared(location, fork)
-    patterns = []
-    for batch, position, pattern, expected in picks:
-        outcome, images = batches[batch].decoded[position]
-        if outcome.columns.get("hash") != expected:  # decoded again after its worker died
-            raise PrpdError(f"{outcome.item.file_set.path} changed during ingest. Run again.")
-        patterns.append(images[pattern])
-    done = 0
-    while done < len(patterns):
-        shard = patterns[done : done + SHARD_ROWS - (first_row + done) % SHARD_ROWS]
-        for stack, chunks in zip(IMAGES.values(), zip(*shard, strict=True), strict=True):
-            stack.write(fork, first_row + done, chunks)
-        done += len(shard)
-    return fork
 
 
 def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:

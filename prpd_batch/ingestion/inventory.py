@@ -1,25 +1,41 @@
 """What an archive holds tonight, with the digests by which the store remembers it."""
 
 import json
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-import pandas
 import xxhash
 
-from prpd_batch.errors import PrpdError, Rejection, some_of
-from prpd_batch.ingestion.manifest_check import CheckedManifest, check_manifest
+from prpd_batch.errors import Rejection
 from prpd_batch.pd.units import UNITS, Scale
 from prpd_batch.readers import binary
-from prpd_batch.readers.archive import Archive, is_hidden, printable
+from prpd_batch.readers.archive import Archive, Listing, is_hidden, printable
 from prpd_batch.readers.formats import BINARY, find_file_sets, reader_version
-from prpd_batch.readers.manifest import describe, manifest_file
+from prpd_batch.readers.manifest import Context, describe, is_manifest
+from prpd_batch.readers.manifest.rows import Manifest
 from prpd_batch.readers.protocol import Entry, File, FileSet
-from prpd_batch.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Request:
+    """What holds for a whole run."""
+
+    archive: Archive
+    location: str  # of the store
+    scales: tuple[Scale, ...]
+    refresh: bool  # read every file again
+    manifest_fault: str = ""  # why what the store knows must not be replaced tonight
+
+    @cached_property
+    def root(self) -> str:
+        """As the store has it."""
+        return printable(self.archive.root)
+
+    @cached_property
+    def scales_key(self) -> int:
+        return digest(*map(tuple, self.scales))
 
 
 class Item(NamedTuple):
@@ -50,82 +66,51 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Inventory:
-    archive: Archive
-    manifest: CheckedManifest
+    """Of an archive, or of one part of a large one."""
+
     items: dict[int, Item]  # by path_key, in order of path
-    scales: tuple[Scale, ...]  # asked for by this run
-    scales_key: int
     notes: list[str]
-    refresh: bool = False  # read every file again
+    in_other_units: int  # recordings to which no scale that was asked for applies
 
-    @property
-    def root(self) -> str:
-        """As the store has it."""
-        return printable(self.archive.root)
 
-    @property
-    def claimed(self) -> int:
-        return sum(item.is_claimed for item in self.items.values())
+def file_sets_in(listing: Listing, manifest: Manifest | None) -> list[FileSet]:
+    rows = manifest.rows if manifest else []
+    has_binary = any(binary.is_described(row.values.get("layout", "")) for row in rows)
+    return find_file_sets(_files(listing), binary_too=has_binary)
 
-    def lists(self, rows: pandas.DataFrame) -> "pandas.Series[bool]":
-        return rows["path_key"].isin(np.fromiter(self.items, np.uint64))
+
+def strays(listing: Listing, file_sets: Iterable[FileSet]) -> Iterator[tuple[File, Rejection]]:
+    """What is part of no recording, or could not be listed."""
+    claimed = {file.path for file_set in file_sets for file in file_set.files}
+    for file in (file for path, file in _files(listing).items() if path not in claimed):
+        why = "it is hidden" if is_hidden(file.path) else "no reader takes a file of this name"
+        yield file, Rejection(file.path, "unrecognised", f"it is not a recording: {why}.")
+    for fault in listing.faults:
+        yield File(fault.path, 0, 0, fault.reason), fault
 
 
 def take_inventory(
-    root: str, scales: tuple[Scale, ...], skip: str, known: Snapshot | None
+    request: Request, listing: Listing, manifest: Manifest | None, whole: Context | None = None
 ) -> Inventory:
-    """`known` is the store as it stands, if there is one."""
-    archive = Archive(root)
-    listing = archive.list(skip)
-    manifest_at = manifest_file(listing.files)
-    files = {path: file for path, file in listing.files.items() if file is not manifest_at}
-    manifest = check_manifest(archive, manifest_at, known, files)
-    rows = manifest.trusted.rows if manifest.trusted else []
-    has_binary = any(binary.is_described(row.values.get("layout", "")) for row in rows)
-    file_sets = find_file_sets(files, binary_too=has_binary)
-    entries, notes = describe(file_sets, manifest.trusted)
+    root, file_sets = request.archive.root, file_sets_in(listing, manifest)
+    entries, notes = describe(file_sets, manifest, whole)
     items = [
         item_of(root, file_set, entry)
         for file_set, entry in zip(file_sets, entries, strict=True)
         if file_set.reader != BINARY or binary.is_described(entry.layout)
     ]
-    if not items and not listing.faults and not manifest.fault:
-        raise _nothing_readable(root, files)
-    asked = {scale.unit for scale in scales}
-    if manifest.fault:
-        notes = [manifest.fault]
-    elif asked and (others := sum(UNITS[entry.unit][0] not in asked for entry in entries)):
-        notes.append(f"{others:,} recordings are in no unit of --charge-scale, and keep their own.")
-    claimed = {file.path for item in items for file in item.file_set.files}
-    for file in (file for path, file in files.items() if path not in claimed):
-        why = "it is hidden" if is_hidden(file.path) else "no reader takes a file of this name"
-        fault = Rejection(file.path, "unrecognised", f"it is not a recording: {why}.")
-        items.append(item_of(root, FileSet("", (file,)), Entry())._replace(fault=fault))
-    for fault in listing.faults:
-        file_set = FileSet("", (File(fault.path, 0, 0, fault.reason),))
-        items.append(item_of(root, file_set, Entry())._replace(fault=fault))
+    items += [
+        item_of(root, FileSet("", (file,)), Entry())._replace(fault=fault)
+        for file, fault in strays(listing, [item.file_set for item in items])
+    ]
     items.sort(key=lambda item: item.file_set.path)
-    return Inventory(
-        archive=archive,
-        manifest=manifest,
-        items={item.path_key: item for item in items},
-        scales=scales,
-        scales_key=digest(*map(tuple, scales)),
-        notes=notes,
-    )
+    asked = {scale.unit for scale in request.scales}
+    others = sum(UNITS[entry.unit][0] not in asked for entry in entries) if asked else 0
+    return Inventory({item.path_key: item for item in items}, notes, others)
 
 
-def _nothing_readable(root: str, paths: Collection[str]) -> PrpdError:
-    visible = [PurePosixPath(printable(path)) for path in paths if not is_hidden(path)]
-    if not visible:
-        return PrpdError(f"There is no recording in {root}. Is the archive mounted?")
-    kinds = Counter(path.suffix.lower() or "with no suffix" for path in visible).most_common()
-    return PrpdError(
-        f"No file in {root} is in a known format. It holds "
-        f"{some_of([f'{count:,} {kind}' for kind, count in kinds], 8)}, such as {visible[0]}. "
-        "Export them as CSV, describe raw binary arrays under `layout` in a manifest, or install "
-        "a reader for them."
-    )
+def _files(listing: Listing) -> dict[str, File]:
+    return {path: file for path, file in listing.files.items() if not is_manifest(path)}
 
 
 def item_of(root: str, file_set: FileSet, entry: Entry) -> Item:

@@ -1,24 +1,25 @@
 """Telling a manifest that was lost, emptied or cut short from one that was edited."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import xxhash
+from numpy.typing import ArrayLike
 
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import is_local
-from prpd_batch.readers.archive import Archive, printable
+from prpd_batch.readers.archive import Archive, Folder, printable
 from prpd_batch.readers.decoding import decode
+from prpd_batch.readers.manifest import is_manifest, manifest_file
 from prpd_batch.readers.manifest.names import read_names
 from prpd_batch.readers.manifest.rows import Manifest, parse_manifest
 from prpd_batch.readers.manifest.sheet import DamagedManifestError, is_workbook, read_bytes
-from prpd_batch.readers.protocol import File
-from prpd_batch.store.recordings import RECORDINGS, rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, census, in_state
 from prpd_batch.store.snapshot import Snapshot
 
-_CHECKPOINTS, _LAST_LINE = 32, 500
+_CHECKPOINTS, _LAST_LINE, _PATHS_AT_ONCE = 32, 500, 100_000
 _DEFAULT_READING = (
     '{"unit": "C", "phase_offset_deg": 0.0, "charge_scales": [], "duration_s": NaN, '
     '"layout": "", "medium": ""}]'
@@ -34,9 +35,10 @@ class CheckedManifest:
     fault: str = ""  # why what the store knows must not be replaced tonight
 
 
-def check_manifest(
-    archive: Archive, file: File | None, known: Snapshot | None, paths: Collection[str]
-) -> CheckedManifest:
+def check_manifest(archive: Archive, skip: str, known: Snapshot | None) -> CheckedManifest:
+    """`known` is the store as it stands, if there is one, and `skip` its place."""
+    archive.require()
+    file = manifest_file(archive.at_root(is_manifest))
     root, failure = printable(archive.root), None
     outlines = known.attrs(RECORDINGS.path).get("manifests", {}) if known else {}
     state = "is missing"
@@ -58,7 +60,7 @@ def check_manifest(
                 return CheckedManifest(manifest, _outline(lines) if says_something else None)
             state = "has no rows"
 
-    if outlines[root] is None if root in outlines else not _was_described(known, root, paths):
+    if outlines[root] is None if root in outlines else not _was_described(known, archive, skip):
         if failure:
             raise UsageError(str(failure))
         return CheckedManifest()
@@ -110,25 +112,39 @@ def _is_cut(lines: list[str], earlier: Outline | None) -> bool:
     return bool(was.endswith(("\n", "\r")) and was.startswith(last) and was.rstrip() != last)
 
 
-def _was_described(known: Snapshot | None, root: str, paths: Collection[str]) -> bool:
+def _was_described(known: Snapshot | None, archive: Archive, skip: str) -> bool:
     """With no outline: whether its rows hold what only a manifest can say."""
     if known is None:
         return False
-    outlines = known.attrs(RECORDINGS.path).get("manifests", {})
-    rows = RECORDINGS.read(known, ["archive"], rows_in_state(known, "stored", "copy"))
-    names = ["path", "asset", "channel", "time_source", "timezone", "origin", "reading"]
-    names += ["labels", "label_source", "group", "split"]
-    rows = rows[~rows["archive"].isin([other for other in outlines if not outlines[other]])]
+    outlines, counts = known.attrs(RECORDINGS.path).get("manifests", {}), census(known)
+    root, counts = printable(archive.root), counts[counts["state"].isin(["stored", "copy"])]
     # The archive may be one of the store's, moved or mounted somewhere else.
     gone = [
         other
-        for other in rows["archive"].unique()
-        if is_local(other) and not os.path.lexists(other)
+        for other in counts["archive"].unique()
+        if outlines.get(other, True) and is_local(other) and not os.path.lexists(other)
     ]
-    rows = RECORDINGS.read(
-        known, ["archive", *names], rows.index[rows["archive"].isin([root, *gone])]
+    own = RECORDINGS.chunk_at(known, counts["chunk"][counts["archive"] == root])
+    moved = _rows_with_its_paths(known, archive, skip) if gone else ()
+    return any(_says_more(known, rows, [root]) for rows in own) or any(
+        _says_more(known, rows, gone) for rows in moved
     )
-    rows = rows[(rows["archive"] == root) | rows["path"].isin(list(paths))]
+
+
+def _rows_with_its_paths(known: Snapshot, archive: Archive, skip: str) -> Iterator[ArrayLike]:
+    pending = [Folder()]
+    while pending:
+        listing = archive.list(skip, pending, enough=_PATHS_AT_ONCE, largest=_PATHS_AT_ONCE)
+        yield RECORDINGS.find(known, "path", list(map(printable, listing.files)))
+        pending = listing.pending
+
+
+def _says_more(known: Snapshot, among: ArrayLike, archives: list[str]) -> bool:
+    """Whether these archives' rows say more than their names do."""
+    names = ["archive", "path", "asset", "channel", "time_source", "timezone", "origin", "reading"]
+    names += ["labels", "label_source", "group", "split"]
+    rows = RECORDINGS.read(known, names, in_state(known, among, "stored", "copy"))
+    rows = rows[rows["archive"].isin(archives)]
     named = read_names(rows["path"].tolist())
     return any(
         (row.asset, row.group, row.split, row.origin) != (name.asset, name.asset, "", "measured")

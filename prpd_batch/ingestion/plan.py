@@ -1,14 +1,24 @@
 """Comparing an inventory with the store, to find what must be read."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import pandas
 
+from prpd_batch.engines.dask import Parcel
 from prpd_batch.errors import Rejection
-from prpd_batch.ingestion.inventory import Inventory, Item, digest
+from prpd_batch.ingestion.inventory import Inventory, Item, Request, digest
+from prpd_batch.ingestion.parts import Listed, is_listed
+from prpd_batch.ingestion.upkeep import described_otherwise
 from prpd_batch.pd.units import Scale
+from prpd_batch.readers.archive import printable
 from prpd_batch.store.patterns import PATTERNS, pattern_rows
-from prpd_batch.store.recordings import RECORDINGS, read_current
+from prpd_batch.store.recordings import RECORDINGS, read_current, read_recordings, rows_in_state
+from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.table import Rows
 
+BATCH_BYTES = 2**27
 # These say nothing of the file's content, so they are worth another try every night.
 _PASSING_REASONS = ("unreadable", "changing", "no_manifest")
 _HELD_BACK = Rejection(
@@ -16,44 +26,118 @@ _HELD_BACK = Rejection(
 )
 
 
-def due(snapshot: Snapshot, inventory: Inventory) -> list[Item]:
-    """The items that must be read. While the manifest is lost, they are to be held back."""
+@dataclass(frozen=True)
+class Plan:
+    """For one part of an archive. Only the workers look into its batches."""
+
+    batches: list[tuple[Parcel[list[Item]], int]]  # each with the size of its files
+    due: int
+    claimed: int
+    simulated: bool
+    in_other_units: int
+    notes: list[str]
+    is_redescribed: bool  # the manifest or the names say something new of what is not due
+
+
+def plan(
+    request: Request,
+    snapshot: Snapshot,
+    batch_items: int,
+    ways: int,
+    inventory: Inventory,
+    listed: Listed,
+    *,
+    only_orphans: bool,
+) -> Plan:
+    """In batches of at most `batch_items`, and in no fewer than `ways` if there are so many."""
+    Store.require_shared(request.location, snapshot)
     keys = ["path_key", "hash_key", "file_key", "reading_key", "scales_key", "reader_key"]
-    rows = read_current(snapshot, keys)
-    latest = rows[inventory.lists(rows)].drop_duplicates("path_key", keep="last")
-    if inventory.manifest.fault:
+    found = RECORDINGS.find(snapshot, "path_key", list(inventory.items))
+    rows = read_current(snapshot, [*keys, "entry_key"], found)
+    latest = rows.drop_duplicates("path_key", keep="last")
+    orphans = _copies_without_original(snapshot, request, latest, listed)
+    if only_orphans:
+        items = [inventory.items[key] for key in latest["path_key"][orphans].tolist()]
+    else:
+        items = _due(snapshot, request, inventory, rows, orphans)
+    others = rows[~rows["path_key"].isin(np.array([item.path_key for item in items], np.uint64))]
+    is_settled = only_orphans or request.manifest_fault
+    every = inventory.items.values()
+    return Plan(
+        batches=_batches(items, min(batch_items, -(-len(items) // ways))),
+        due=len(items),
+        claimed=sum(item.is_claimed for item in every),
+        simulated=any(item.entry.origin == "simulated" for item in every),
+        in_other_units=inventory.in_other_units,
+        notes=inventory.notes,
+        is_redescribed=not is_settled
+        and any(described_otherwise(snapshot, inventory.items, others)),
+    )
+
+
+def has_orphans(request: Request, snapshot: Snapshot, listed: Listed) -> bool:
+    """Whether the archive has a copy whose original has changed or gone."""
+    copies = read_current(snapshot, ["path_key", "hash_key"], rows_in_state(snapshot, "copy"))
+    copies = copies[is_listed(listed, copies["path_key"])]
+    return not _copies_without_original(snapshot, request, copies, listed).empty
+
+
+def _batches(items: list[Item], most: int) -> list[tuple[Parcel[list[Item]], int]]:
+    batches: list[list[Item]] = []
+    sizes: list[int] = []
+    for item in items:
+        if not batches or len(batches[-1]) == most or sizes[-1] + item.size > BATCH_BYTES:
+            batches.append([])
+            sizes.append(0)
+        batches[-1].append(item)
+        sizes[-1] += item.size
+    return list(zip(map(Parcel, batches), sizes, strict=True))
+
+
+def _due(
+    snapshot: Snapshot,
+    request: Request,
+    inventory: Inventory,
+    rows: pandas.DataFrame,
+    orphans: pandas.Index,
+) -> list[Item]:
+    """The items that must be read. While the manifest is lost, they are to be held back."""
+    latest = rows.drop_duplicates("path_key", keep="last")
+    if request.manifest_fault:
         seen = set(map(tuple, latest[["path_key", "file_key"]].to_numpy().tolist()))
         new = (i for i in inventory.items.values() if (i.path_key, i.file_key) not in seen)
         return [item._replace(fault=item.fault or _HELD_BACK) for item in new]
 
-    if inventory.refresh:
-        return _with_asked_scales(snapshot, rows, inventory)
-    stale = latest.index.isin(_worth_another_try(snapshot, latest, inventory))
-    stale |= latest.index.isin(_copies_without_original(snapshot, rows, latest, inventory))
-    if inventory.scales:
-        stale |= (latest.state == "stored") & (latest.scales_key != inventory.scales_key)
-    known = latest.loc[~stale, ["path_key", "file_key", "reading_key"]]
+    stale = latest.index.isin([*_worth_another_try(snapshot, latest, inventory), *orphans])
+    if request.scales:
+        stale |= (latest.state == "stored") & (latest.scales_key != request.scales_key)
+    known = latest.loc[~(stale | request.refresh), ["path_key", "file_key", "reading_key"]]
     seen = set(map(tuple, known.to_numpy().tolist()))
-    items = inventory.items.values()
-    return [i for i in items if (i.path_key, i.file_key, i.reading_key) not in seen]
+    items = [
+        i for i in inventory.items.values() if (i.path_key, i.file_key, i.reading_key) not in seen
+    ]
+    if request.scales or not items:
+        return items
+    # Scales that a run once asked for stay until others are, also where `verify` lost the images.
+    refreshed = rows.index[(rows.state == "stored") & request.refresh]
+    asked = _asked_scales(snapshot, np.append(rows_in_state(snapshot, "rejected"), refreshed))
+    if not asked:
+        return items
+    return [item._replace(scales=asked.get(printable(item.file_set.path), ())) for item in items]
 
 
-def _with_asked_scales(
-    snapshot: Snapshot, rows: pandas.DataFrame, inventory: Inventory
-) -> list[Item]:
-    """Every item. Scales that a run once asked for stay until others are."""
-    rows = rows[inventory.lists(rows) & (rows.state == "stored") & (rows.scales_key != digest())]
-    rows = rows[:0] if inventory.scales else rows
+def _asked_scales(snapshot: Snapshot, among: Rows) -> dict[str, tuple[Scale, ...]]:
+    """By path, which a move of the archive does not change."""
+    rows = RECORDINGS.read(snapshot, ["scales_key", "pattern_count"], among)
+    rows = rows[(rows.scales_key != digest()) & (rows.pattern_count > 0)]
     patterns = PATTERNS.read(
         snapshot, ["recording", "charge_scale"], pattern_rows(snapshot, rows.index)
     )
     values = patterns.groupby("recording")["charge_scale"].unique()
-    units = RECORDINGS.read(snapshot, ["unit"], rows.index)["unit"]
-    asked = {
-        key: tuple(Scale(float(value), unit) for value in values[row])
-        for row, key, unit in zip(rows.index, rows.path_key.tolist(), units, strict=True)
+    return {
+        path: tuple(Scale(float(value), unit) for value in values[row])
+        for row, path, unit in RECORDINGS.read(snapshot, ["path", "unit"], rows.index).itertuples()
     }
-    return [item._replace(scales=asked.get(key, ())) for key, item in inventory.items.items()]
 
 
 def _worth_another_try(
@@ -76,10 +160,10 @@ def _worth_another_try(
 
 
 def _copies_without_original(
-    snapshot: Snapshot, rows: pandas.DataFrame, latest: pandas.DataFrame, inventory: Inventory
+    snapshot: Snapshot, request: Request, rows: pandas.DataFrame, listed: Listed
 ) -> pandas.Index:
-    copies = latest[latest.state == "copy"]
-    originals = rows[(rows.state == "stored") & rows.hash_key.isin(copies.hash_key)]
-    elsewhere = RECORDINGS.read(snapshot, ["archive"], originals.index).archive != inventory.root
-    present = inventory.lists(originals) | elsewhere
+    copies = rows[rows.state == "copy"]
+    same = RECORDINGS.find(snapshot, "hash_key", copies.hash_key)
+    originals = read_recordings(snapshot, ["archive", "path_key", "hash_key"], same)
+    present = is_listed(listed, originals.path_key) | (originals.archive != request.root)
     return copies.index[~copies.hash_key.isin(originals.hash_key[present])]

@@ -1,11 +1,12 @@
 """Finding recordings that hold the same pulses in another form: rounded, sorted or converted."""
 
-from collections.abc import Iterable
-from itertools import batched
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import batched, product
 
 import numpy as np
 import pandas
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE
 from prpd_batch.store.patterns import IMAGES, PATTERNS, pattern_rows
@@ -19,44 +20,33 @@ _MOST_NEIGHBOURS = 32  # bounds the work where an instrument always saves so man
 _CHANCE = 1e-9  # that two recordings of one source are as alike
 # Units differ by powers of ten, so decades are dropped. They are cut where no round number lies.
 _DECADE_SHIFT = 0.137
+_ROWS_AT_ONCE = 2**17
+_MIXERS = np.array([1, 0x2545F4914F6CDD1D, 0x1B873593CC9E2D51, 0x61C8864680B583EB])
 
 type Image = NDArray[np.int64]
+type Points = NDArray[np.float64]
 
 
-def link_same_pulses(snapshot: Snapshot, new: NDArray[np.int64]) -> list[tuple[str, str]]:
+def link_same_pulses(snapshot: Snapshot, new: range) -> list[tuple[str, str]]:
     """Give one `same_pulses_key` to each new row and those like it. Returns their paths."""
-    if not len(new):
+    parts = (new[start : start + _ROWS_AT_ONCE] for start in range(0, len(new), _ROWS_AT_ONCE))
+    if not (pairs := sorted({pair for part in parts for pair in _pairs(snapshot, part)})):
         return []
-    table = read_recordings(snapshot, ["pulses", "largest", *_SUMS, "repetition_rate_hz"])
-    table = table[(table["pulses"] >= _FEWEST_PULSES) & (table["largest"] > 0)]
-    table = table[table["pulses"].duplicated(keep=False)]
-    table["decade"], table["digits"] = np.divmod(np.log10(table["largest"]) + _DECADE_SHIFT, 1)
-    pairs = []
-    for some in batched(_nearest_pairs(snapshot, _suspects(table, new), new), 256):
-        images = _images(snapshot, table.loc[np.unique(some)])
-        for one, other in some:
-            is_exact = abs(table["digits"][one] - table["digits"][other]) < 1e-6
-            if _too_alike(images[one], images[other], is_exact):
-                pairs.append((one, other))
-    if not pairs:
-        return []
-
-    keys = RECORDINGS.read(snapshot, ["hash_key", "same_pulses_key"])
-    hashes, shared = (keys[name].to_numpy(copy=True) for name in keys)
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     # Each hash is joined to the key that it has, and to its new fellow.
-    linked = np.flatnonzero(shared)
-    ends = np.concatenate([hashes[np.array(pairs)], np.c_[hashes[linked], shared[linked]]])
+    linked = RECORDINGS.where(snapshot, "same_pulses_key", lambda keys: keys != 0)
+    known = RECORDINGS.read(snapshot, ["hash_key", "same_pulses_key"], linked).to_numpy()
+    fellows = RECORDINGS.array(snapshot, "hash_key", np.ravel(pairs)).reshape(-1, 2)
+    ends = np.concatenate([fellows, known])
     nodes, edges = np.unique(ends, return_inverse=True)
     graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(len(nodes),) * 2)
     component = connected_components(graph, directed=False)[1]
     first = nodes[np.unique(component, return_index=True)[1]]
-    members = np.isin(hashes, nodes)
-    shared[members] = first[component[nodes.searchsorted(hashes[members])]]
-    changed = np.flatnonzero(shared != keys["same_pulses_key"])
-    RECORDINGS.write(snapshot, changed, {"same_pulses_key": shared[changed]})
+    members = RECORDINGS.find(snapshot, "hash_key", nodes)
+    shared = first[component[nodes.searchsorted(RECORDINGS.array(snapshot, "hash_key", members))]]
+    RECORDINGS.write(snapshot, members, {"same_pulses_key": shared})
     paths = RECORDINGS.read(snapshot, ["path"], np.unique(pairs))["path"]
     return [(paths[one], paths[other]) for one, other in pairs]
 
@@ -87,17 +77,74 @@ def stored_windows(
     return windows
 
 
-def _suspects(table: pandas.DataFrame, new: NDArray[np.int64]) -> pandas.DataFrame:
-    """The new rows and those nearest to them in stored figures, if rounding explains the rest."""
+def _pairs(snapshot: Snapshot, new: range) -> Iterator[tuple[int, int]]:
+    table = own = _read_figures(snapshot, new)
+    same_count = RECORDINGS.find(snapshot, "pulses", own["pulses"])
+    others = same_count[(same_count < new.start) | (same_count >= new.stop)]
+    near = cache(lambda: _near(_points(own)))
+    for start in range(0, len(others), 4 * _ROWS_AT_ONCE):
+        some = _read_figures(snapshot, others[start : start + 4 * _ROWS_AT_ONCE])
+        table = pandas.concat([table, some[near()(_points(some))]])
+        if len(table) > 2 * _ROWS_AT_ONCE:
+            table = table[_is_suspect(table, new) | table.index.isin(own.index)]
+    table = table[table["pulses"].duplicated(keep=False)].sort_index()
+    suspects = table[_is_suspect(table, new)]
+    for pairs in batched(_nearest_pairs(snapshot, suspects, new), 256):
+        images = _images(snapshot, table.loc[np.unique(pairs)])
+        for one, other in pairs:
+            is_exact = abs(table["digits"][one] - table["digits"][other]) < 1e-6
+            if _too_alike(images[one], images[other], is_exact):
+                yield one, other
+
+
+def _read_figures(snapshot: Snapshot, rows: ArrayLike) -> pandas.DataFrame:
+    table = read_recordings(snapshot, ["pulses", "largest", *_SUMS, "repetition_rate_hz"], rows)
+    table = table[(table["pulses"] >= _FEWEST_PULSES) & (table["largest"] > 0)]
+    table["decade"], table["digits"] = np.divmod(np.log10(table["largest"]) + _DECADE_SHIFT, 1)
+    return table
+
+
+def _near(own: Points) -> Callable[[Points], NDArray[np.bool_]]:
+    """A quick test that all points pass which lie within 1 of one of these, and few others."""
+
+    def cells(points: Points, figures: int) -> NDArray[np.int64]:
+        places = np.floor(np.nan_to_num(points[:, :figures]) / 2).astype(np.int64)
+        return np.asarray(places @ _MIXERS[:figures])
+
+    def around(points: Points, figures: int) -> NDArray[np.int64]:
+        shifts = product([0], *[(-1, 1)] * (figures - 1))
+        return np.concatenate([cells(points[:, :figures] + shift, figures) for shift in shifts])
+
+    # A recording with no duration has no means, and is compared without them.
+    whole, by_all, by_bare = (
+        around(own, 4),
+        around(own, 2),
+        around(own[np.isnan(own).any(axis=1)], 2),
+    )
+
+    def test(points: Points) -> NDArray[np.bool_]:
+        coarse, is_bare = pandas.Index(cells(points, 2)), np.isnan(points).any(axis=1)
+        is_near = pandas.Index(cells(points, 4)).isin(whole) | coarse.isin(by_bare)
+        is_near[is_bare] = coarse[is_bare].isin(by_all)
+        return is_near
+
+    return test
+
+
+def _points(table: pandas.DataFrame) -> Points:
     # In units of what rounding can change: the count, the largest, the mean and the mean square.
     size = table["largest"] / 10 ** table["digits"]
     means = [table[name] / table["repetition_rate_hz"] / size**n for n, name in enumerate(_SUMS, 1)]
     slack = 0.001 + 0.03 / np.sqrt(table["pulses"])
     figures = [np.log(mean) / (n * slack) for n, mean in enumerate(means, 1)]
-    points = np.column_stack(
+    return np.column_stack(
         [2 * table["pulses"], table["digits"] / np.log10(1 + _ROUNDING), *figures]
     )
-    is_new, found = table.index.isin(new), np.zeros(len(table), bool)
+
+
+def _is_suspect(table: pandas.DataFrame, new: range) -> NDArray[np.bool_]:
+    """The new rows and those nearest to them in stored figures, if rounding explains the rest."""
+    points, is_new, found = _points(table), table.index.isin(new), np.zeros(len(table), bool)
     # In order of the mean; then of the largest, for a recording with no duration has no means.
     for figure in (2, 1):
         order = np.lexsort((points[:, figure], points[:, 0]))
@@ -107,11 +154,11 @@ def _suspects(table: pandas.DataFrame, new: NDArray[np.int64]) -> pandas.DataFra
             pairs = np.stack([order[at], order[at + step]])
             is_apart = (abs(points[pairs[0]] - points[pairs[1]]) > 1).any(axis=1)
             found[pairs[:, ~is_apart]] = True
-    return table[found]
+    return found
 
 
 def _nearest_pairs(
-    snapshot: Snapshot, table: pandas.DataFrame, new: NDArray[np.int64]
+    snapshot: Snapshot, table: pandas.DataFrame, new: range
 ) -> list[tuple[int, int]]:
     """Each new row with those that are nearest in a few figures, if within the tolerances."""
     if table.empty:

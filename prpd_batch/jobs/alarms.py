@@ -1,7 +1,9 @@
 """Raise, update and close alarms, with no pages."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 
 from prpd_batch.alarms.assessment import assess_and_write
 from prpd_batch.alarms.ledger import by_risk
@@ -35,13 +37,14 @@ def update_alarms(
 ) -> AlarmUpdate:
     """Raise, update and close alarms. `now`, by default the present, decides what is overdue."""
     done = assess_and_write(Store(store_location(store)), load_catalog().alarms, model, now)
-    told = {row: (alarm.state, alarm.changed, alarm.news) for row, alarm in done.earlier.items()}
-    changed = [a for row, a in done.alarms.items() if (a.state, a.changed, a.news) != told.get(row)]
+    told, earlier = attrgetter("state", "changed", "news"), done.earlier
+    changed = [a for n, a in done.alarms.items() if n not in earlier or told(a) != told(earlier[n])]
+    states = Counter(alarm.state for alarm in done.alarms.values())
     return AlarmUpdate(
         model=done.basis.model,
-        assets=len(done.assets),
-        open=len(done.in_state("open")),
-        acknowledged=len(done.in_state("acknowledged")),
+        assets=len(done.outlines),
+        open=states["open"],
+        acknowledged=states["acknowledged"],
         announced=by_risk(alarm for alarm in changed if alarm.state == "open"),
         closed=by_risk(alarm for alarm in changed if alarm.state == "closed"),
         caveats=done.caveats(),

@@ -13,7 +13,7 @@ from prpd_batch.errors import UsageError
 from prpd_batch.locations import Location, replacing
 from prpd_batch.readers.manifest.times import parse_time
 from prpd_batch.reporting.exports import TABLES, Selection
-from prpd_batch.reporting.writers import PATTERN_WRITERS, WRITERS, write_to_stdout
+from prpd_batch.reporting.writers import PATTERN_WRITERS, WRITERS, Frames, write_to_stdout
 from prpd_batch.settings import require_known
 from prpd_batch.store.repository import Store
 
@@ -67,16 +67,25 @@ def export(
         return Exported(
             table, str(path), patterns.sizes["pattern"], "simulated" in patterns["origin"]
         )
-    frame = TABLES[table](selection)
-    for name in frame.select_dtypes("datetime"):
-        frame[name] = frame[name].dt.tz_localize("UTC")
+    rows, simulated = 0, False
+
+    def frames() -> Frames:
+        nonlocal rows, simulated
+        for frame in TABLES[table](selection):
+            rows += len(frame)
+            simulated |= bool(
+                frame.filter(regex="^(model_)?origin$").eq("simulated").any(axis=None)
+            )
+            for name in frame.select_dtypes("datetime"):
+                frame[name] = frame[name].dt.tz_localize("UTC")
+            yield frame
+
     if file == STDOUT:
-        write_to_stdout(frame, file_format)
+        write_to_stdout(frames(), file_format)
     else:
         with replacing(path) as draft, draft.open("wb") as stream:
-            WRITERS[file_format](frame, stream)
-    simulated = frame.filter(regex="^(model_)?origin$").eq("simulated").any(axis=None)
-    return Exported(table, str(path), len(frame), bool(simulated))
+            WRITERS[file_format](frames(), stream)
+    return Exported(table, str(path), rows, simulated)
 
 
 def _bound(option: str, when: date | str | None, *, end: bool) -> pandas.Timestamp | None:

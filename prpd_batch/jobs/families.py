@@ -11,7 +11,6 @@ from prpd_batch.model.families import (
     describe,
     embedding_name,
     group,
-    members,
     shown_rows,
 )
 from prpd_batch.model.scoring import Scorer
@@ -62,7 +61,6 @@ def families(
     model_id = resolve_or_start(opened, None)
     shown = [row for _, own in table.groupby("family") for row in shown_rows(own)]
     Scorer(opened, catalog.media).score(model_id, shown)
-    snapshot = opened.read()
-    found = describe(snapshot, members(snapshot), model_id)
-    write_families_page(folder, snapshot, found)
+    found = opened.write("Describe the families", lambda new: describe(new, model_id))
+    write_families_page(folder, opened.read(), found)
     return Families(len(table), found, str(folder.root / FAMILIES_PAGE))

@@ -1,26 +1,29 @@
 """Bring an archive's new recordings into the store."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from prpd_batch.catalog import store_location
-from prpd_batch.engines.dask import open_pool
-from prpd_batch.errors import EXIT_REJECTED, Rejection, UsageError, some_of
-from prpd_batch.ingestion.commit import store_what_is_due
-from prpd_batch.ingestion.inventory import take_inventory
-from prpd_batch.ingestion.upkeep import Upkeep, keep_up
+from prpd_batch.engines.dask import Pool, open_pool, task
+from prpd_batch.errors import EXIT_REJECTED, Rejection, UsageError
+from prpd_batch.ingestion.commit import describe, plans, store_what_is_due
+from prpd_batch.ingestion.inventory import Request
+from prpd_batch.ingestion.ledger import Tally
+from prpd_batch.ingestion.parts import Survey, survey_archive
+from prpd_batch.ingestion.plan import has_orphans
+from prpd_batch.ingestion.upkeep import keep_up
 from prpd_batch.locations import Location, absolute
 from prpd_batch.pd.scales import MAX_SCALES
 from prpd_batch.pd.units import parse_scale
+from prpd_batch.readers.archive import Archive
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
 _log = logging.getLogger(__name__)
 
-_REJECTIONS_SHOWN, _NOTES_SHOWN = 20, 5
+_REJECTIONS_SHOWN, _MOST_NOTES = 20, 50
 
 
 @dataclass(frozen=True)
@@ -84,42 +87,72 @@ def ingest(
         raise UsageError(f"Ask for at most {MAX_SCALES} charge scales.")
     scales = tuple(sorted({parse_scale(text) for text in charge_scales}))
     location = absolute(store_location(store))
-    inventory = take_inventory(absolute(archive), scales, location, _as_it_stands(location))
-    inventory = replace(inventory, refresh=refresh)
-    for note in inventory.notes:
-        _log.warning(note)
+    request = Request(Archive(absolute(archive)), location, scales, refresh)
+    request.archive.require()
+    notes: list[str] = []
 
-    counts: Counter[str] = Counter()
-    rejected: list[Rejection] = []
-    set_aside: list[str] = []
+    def note(*texts: str) -> None:
+        for text in (text for text in texts if text not in notes):
+            notes.append(text)
+            _log.warning(text)
+
     with open_pool(workers, scheduler) as pool:
+        survey = survey_archive(pool, request, _as_it_stands(location))
         target = Store(location, create=True)
-        for ledger in store_what_is_due(pool, target, inventory):
-            counts.update(ledger.counts, read=ledger.read)
-            rejected += ledger.rejected
-            set_aside += ledger.notes
+        tally = _read_archive(pool, target, survey, note)
+        finish = task(partial(keep_up, survey.request), survey.manifest, survey.listed)
+        [upkeep] = target.write(
+            "Apply the manifest", partial(pool.change, location, tasks=[finish])
+        )
 
-    upkeep = target.write("Apply the manifest", partial(keep_up, inventory))
-    for note in (findings := list(_notes(upkeep, set_aside))):
-        _log.warning(note)
-
+    counts = tally.counts
+    if others := counts["in_other_units"]:
+        note(f"{others:,} recordings are in no unit of --charge-scale, and keep their own.")
+    note(*tally.notes)
+    if more := counts["noted"] - len(tally.notes):
+        note(f"{more:,} more recordings have such a note, in their `message`.")
+    note(*upkeep.notes)
     return Ingested(
-        archive=inventory.archive.root,
+        archive=request.archive.root,
         store=location,
         added=counts["added"],
         patterns=counts["patterns"],
         replaced=counts["replaced"],
         moved=counts["moved"],
         copies=counts["copies"],
-        updated=upkeep.updated,
-        unchanged=counts["unchanged"] + inventory.claimed - counts["read"],
+        updated=counts["updated"],
+        unchanged=counts["unchanged"] + counts["claimed"] - counts["read"],
         unrecognised=upkeep.unrecognised,
-        missing=len(upkeep.missing),
-        rejected=rejected,
-        manifest_lost=bool(inventory.manifest.fault),
-        simulated=any(item.entry.origin == "simulated" for item in inventory.items.values()),
-        notes=inventory.notes + findings,
+        missing=upkeep.missing,
+        rejected=tally.rejected,
+        manifest_lost=bool(survey.request.manifest_fault),
+        simulated=bool(counts["simulated"]),
+        notes=notes,
     )
+
+
+def _read_archive(pool: Pool, store: Store, survey: Survey, note: Callable[..., None]) -> Tally:
+    request, tally = survey.request, Tally()
+    note(*filter(None, [request.manifest_fault]))
+    doubts: dict[str, None] = {}
+    for planned in plans(pool, store, survey, only_orphans=False):
+        for _, plan in planned:
+            tally.counts.update(claimed=plan.claimed, simulated=plan.simulated)
+            if not request.manifest_fault:
+                tally.counts["in_other_units"] += plan.in_other_units
+                doubts |= dict.fromkeys(plan.notes)
+        note(*list(doubts)[:_MOST_NOTES])
+        tally.add(store_what_is_due(pool, store, survey, (plan for _, plan in planned)))
+        for part in (part for part, plan in planned if plan.is_redescribed):
+            tally.counts["updated"] += describe(pool, store, survey, part)
+
+    # An original that has changed leaves its copy to be stored.
+    edited = 0
+    while edited < (edited := tally.counts["edited"]) and not request.manifest_fault:
+        if pool.run([task(partial(has_orphans, request, store.read()), survey.listed)])[0]:
+            for planned in plans(pool, store, survey, only_orphans=True):
+                tally.add(store_what_is_due(pool, store, survey, (plan for _, plan in planned)))
+    return tally
 
 
 def _as_it_stands(location: str) -> Snapshot | None:
@@ -127,16 +160,3 @@ def _as_it_stands(location: str) -> Snapshot | None:
         return Store(location).read()
     except UsageError:  # it is made once the archive has been found in order
         return None
-
-
-def _notes(upkeep: Upkeep, set_aside: list[str]) -> Iterator[str]:
-    yield from set_aside[:_NOTES_SHOWN]
-    if more := len(set_aside[_NOTES_SHOWN:]):
-        yield f"{more:,} more recordings have such a note, in their `message`."
-    if upkeep.missing:
-        yield f"Gone from the archive, and kept in the store: {some_of(upkeep.missing)}."
-    if pairs := [f"{other} (as {one})" for one, other in upkeep.same_pulses]:
-        yield (
-            f"The same pulses in another form: {some_of(pairs)}. They share their labels, group "
-            "and split, so they cannot lie on both sides of a split."
-        )

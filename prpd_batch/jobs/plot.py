@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from prpd_batch.alarms.assessment import assess
 from prpd_batch.alarms.evidence import Basis, Evidence
 from prpd_batch.alarms.history import History
 from prpd_batch.alarms.levels import Levels
@@ -91,11 +91,12 @@ def plot_trend(
         2, sharex=True, figsize=(8, 5), layout="constrained"
     )
     plots.draw_trends(magnitude, rate, lines, colours, histories[0].unit)
-    rows = np.concatenate([history.recordings for history in histories])
     notes = {
-        "simulated recordings": evidence.columns["simulated"][rows].any(),
+        "simulated recordings": any(history.simulated for history in histories),
         "model fitted on simulated data": basis.model_simulated,
-        "some recordings have no diagnosis": not evidence.columns["verdict"][rows].all(),
+        "some recordings have no diagnosis": not all(
+            history.verdict.all() for history in histories
+        ),
     }
     plots.set_title(magnitude, ", ".join([asset, *(note for note in notes if notes[note])]))
     return figure
@@ -119,8 +120,10 @@ def _pattern(snapshot: Snapshot, row: int, charge_scale: str | None, window: int
 def _histories(evidence: Evidence, asset: str, channel: str | None) -> Sequence[History]:
     found = [h for _, own in evidence.histories([evidence.strings.number(asset)]) for h in own]
     if not found:
-        numbers = np.unique(evidence.columns["asset"][evidence.columns["stamp"] != 0])
-        near = get_close_matches(asset, [evidence.strings.text[n] for n in numbers], n=1, cutoff=0)
+        names = [
+            one.name for one in assess(evidence.snapshot, evidence.basis.settings).outlines.values()
+        ]
+        near = get_close_matches(asset, names, n=1, cutoff=0)
         raise UsageError(
             f"There is no asset {asset!r}." + (f" Did you mean {near[0]!r}?" if near else "")
         )

@@ -9,7 +9,7 @@ from prpd_batch.errors import some_of
 from prpd_batch.labels import settle
 from prpd_batch.locations import Location
 from prpd_batch.store.lookup import Name, find_recordings
-from prpd_batch.store.recordings import RECORDINGS, read_current
+from prpd_batch.store.recordings import RECORDINGS, read_current, stored_rows
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -30,12 +30,12 @@ def remove(recordings: Name | Iterable[Name], *, store: Location | None = None) 
     names = [recordings] if isinstance(recordings, str | int | os.PathLike) else list(recordings)
 
     def change(snapshot: Snapshot) -> Removed:
-        found = find_recordings(snapshot, names, copies_too=True)
-        rows = read_current(snapshot, ["path_key", "hash_key"])
-        named = rows.loc[found]
-        originals = named["hash_key"][named["state"] == "stored"]
-        paths = rows["path_key"][rows.index.isin(found) | rows["hash_key"].isin(originals)]
-        gone = rows.index[rows["path_key"].isin(paths)]  # with any rejection of a later version
+        found = find_recordings(snapshot, names, as_named=True)
+        originals = RECORDINGS.array(snapshot, "hash_key", stored_rows(snapshot, found))
+        same = [*found, *RECORDINGS.find(snapshot, "hash_key", originals)]
+        paths = read_current(snapshot, ["path_key"], same)["path_key"]
+        # With any rejection of a later version.
+        gone = read_current(snapshot, [], RECORDINGS.find(snapshot, "path_key", paths)).index
         RECORDINGS.write(snapshot, gone, {"state": ["superseded"] * len(gone)})
         settle(snapshot, gone)
         return Removed(RECORDINGS.read(snapshot, ["path"], found)["path"].tolist())

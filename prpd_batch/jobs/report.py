@@ -10,7 +10,7 @@ from prpd_batch.catalog import FILE_NAME, load_catalog, site_folder, store_locat
 from prpd_batch.errors import Rejection
 from prpd_batch.locations import Location
 from prpd_batch.model.accuracy import record_accuracy
-from prpd_batch.model.families import members
+from prpd_batch.model.families import describe, place_later_recordings
 from prpd_batch.pd.accuracy import Accuracy
 from prpd_batch.reporting.pages.folder import Folder
 from prpd_batch.reporting.pages.write import write_pages
@@ -18,6 +18,7 @@ from prpd_batch.reporting.tables import accuracy_tables
 from prpd_batch.store.families import family_count
 from prpd_batch.store.models import model_ids
 from prpd_batch.store.repository import Store
+from prpd_batch.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,14 @@ def report(
     if out is None and (site_folder() / FILE_NAME).exists():
         out = load_catalog().report
     folder = None if out is None else Folder(out)
-    if family_count(opened.read()):
-        opened.write("Place recordings in families", members)
     assessment = assess_and_write(opened, load_catalog().alarms, model)
+
+    def update_families(snapshot: Snapshot) -> None:
+        place_later_recordings(snapshot)
+        describe(snapshot, assessment.basis.model)  # so that the pages and `status` find it done
+
+    if family_count(opened.read()):
+        opened.write("Place recordings in families", update_families)
     accuracy = record_accuracy(opened, model_ids(opened.read()))
 
     snapshot = opened.read()
@@ -78,8 +84,8 @@ def report(
         model=assessment.basis.model or None,
         model_simulated=assessment.basis.model_simulated,
         caveats=assessment.caveats(),
-        assets=len(assessment.assets),
-        undiagnosed=sum(asset.undiagnosed for asset in assessment.assets.values()),
+        assets=len(assessment.outlines),
+        undiagnosed=sum(asset.undiagnosed for asset in assessment.outlines.values()),
         highest_risk=max((alarm.risk for alarm in standing), default=0),
         highest_new_risk=max((alarm.risk for alarm in new), default=0),
         new_alarms=new,

@@ -50,5 +50,5 @@ def score(
     card = load_card(opened.read(), model_id)
     scorer = Scorer(opened, load_catalog().media, workers, scheduler)
     statuses, failed, setups = scorer.score(model_id)
-    counts = {str(status): count for status, count in statuses.value_counts().items()}
+    counts = {str(status): count for status, count in statuses.value_counts().items() if count}
     return Scored(card.id, card.simulated, len(statuses), counts, failed, setups)

@@ -12,7 +12,7 @@ from prpd_batch.errors import Rejection
 from prpd_batch.locations import Location
 from prpd_batch.model.setups import SetupCheck, check_setups, unchecked_advice
 from prpd_batch.reporting.suggestions import Suggestion, worth_labelling
-from prpd_batch.store.recordings import RECORDINGS, read_rejections, read_unstored
+from prpd_batch.store.recordings import RECORDINGS, census, read_rejections, read_unstored
 from prpd_batch.store.repository import Store
 from prpd_batch.store.runs import RUNS
 from prpd_batch.store.snapshot import Snapshot
@@ -87,24 +87,24 @@ def status(*, model: str | None = None, store: Location | None = None) -> Status
     opened = Store(store_location(store))
     snapshot = opened.read()
     assessment = assess(snapshot, load_catalog().alarms, model)
-    assets = assessment.assets.values()
-    table = RECORDINGS.read(snapshot, ["state", "labels", "ingested"])
-    stored, states = table[table["state"] == "stored"], table["state"].value_counts()
+    assets = assessment.outlines.values()
+    counts = census(snapshot)
+    stored, states = counts[counts["state"] == "stored"], counts.groupby("state")["rows"].sum()
     unclaimed = snapshot.attrs(RECORDINGS.path).get("unclaimed_files", {})
-    unstored = read_unstored(snapshot).query("state == 'unrecognised'")
+    unstored = read_unstored(snapshot, ["unrecognised"])
     strays = unstored[["path", "reason", "message", "archive"]]
     return Status(
         store=opened.location,
         assets=len(assets),
-        recordings=len(stored),
-        labelled=int((stored["labels"] != "").sum()),
+        recordings=int(states.get("stored", 0)),
+        labelled=int(stored["rows"][stored["labels"] != ""].sum()),
         undiagnosed=sum(asset.undiagnosed for asset in assets),
-        copies=int(states["copy"]),
-        unrecognised=int(states["unrecognised"]) + sum(unclaimed.values()),
+        copies=int(states.get("copy", 0)),
+        unrecognised=int(states.get("unrecognised", 0)) + sum(unclaimed.values()),
         rejected=list(read_rejections(snapshot).values()),
         unrecognised_files=[Rejection(*cells) for cells in strays.itertuples(index=False)],
-        newest_recording=max((asset.latest.last_time for asset in assets), default=None),
-        last_added=moment(stored["ingested"].max().value) if len(stored) else None,
+        newest_recording=max((asset.last_time for asset in assets), default=None),
+        last_added=moment(stored["ingested"].max()) if len(stored) else None,
         last_run=_last_run(snapshot),
         model=assessment.basis.model or None,
         model_simulated=assessment.basis.model_simulated,

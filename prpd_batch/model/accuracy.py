@@ -1,38 +1,48 @@
 """A model's accuracy on the labelled recordings that it was not fitted on."""
 
 from collections.abc import Iterable
-from functools import partial
 
+import msgspec
 import numpy as np
 import pandas
 
 from prpd_batch.model.card import load_card
-from prpd_batch.model.setups import own_labels
 from prpd_batch.pd import metrics
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy, Coverage, ScaleScores, Subset
 from prpd_batch.pd.labels import NO_PD, sources_in
 from prpd_batch.pd.verdict import STATUSES
-from prpd_batch.store.diagnoses import answers, read_diagnoses, read_pattern_diagnoses
+from prpd_batch.store.diagnoses import (
+    answers,
+    count_standings,
+    diagnosis_tables,
+    read_diagnoses,
+    read_pattern_diagnoses,
+)
 from prpd_batch.store.models import read_split, rows_in_split
 from prpd_batch.store.patterns import PATTERNS, pattern_rows
-from prpd_batch.store.recordings import RECORDINGS, read_recordings
+from prpd_batch.store.recordings import RECORDINGS, census, read_own_labels
 from prpd_batch.store.reports import write_reports
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.summaries import remembered, summarised
 
 
 def record_accuracy(store: Store, model_ids: Iterable[str]) -> list[Accuracy]:
     """Measure each model on what it has scored, and write the tables to `reports/<model id>`."""
-    snapshot = store.read()
-    accuracies = [measure_accuracy(snapshot, model_id) for model_id in model_ids]
-    store.write("Report accuracy", partial(write_reports, accuracies=accuracies))
-    return accuracies
+    chosen = list(model_ids)
+
+    def change(snapshot: Snapshot) -> list[Accuracy]:
+        accuracies = [measure_accuracy(snapshot, model_id) for model_id in chosen]
+        write_reports(snapshot, accuracies)
+        return accuracies
+
+    return store.write("Report accuracy", change)
 
 
 def held_out(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
     """The recordings with a label of their own that the model was not fitted on, with `subset`."""
     columns = ["hash", "labels", "group", "origin", "unit"]
-    labelled = RECORDINGS.read(snapshot, columns, own_labels(snapshot).index)
+    labelled = RECORDINGS.read(snapshot, columns, read_own_labels(snapshot).index)
     split = read_split(snapshot, model_id)
     # By content, so that a file which was moved, regrouped or ingested again is still known.
     today = RECORDINGS.read(snapshot, ["hash", "group"], rows_in_split(snapshot, model_id))
@@ -68,28 +78,62 @@ def measure_accuracy(
     snapshot: Snapshot, model_id: str, among: "pandas.Series[str] | None" = None
 ) -> Accuracy:
     """Accuracy on the recordings that `judged` gives."""
+    if among is None:
+        [kept] = remembered(
+            snapshot,
+            f"accuracy_{model_id}",
+            [_made_from(snapshot, model_id)],
+            lambda _: msgspec.to_builtins(_subsets(snapshot, model_id, None)),
+        )
+        subsets = msgspec.convert(kept, dict[str, Subset])
+    else:
+        subsets = _subsets(snapshot, model_id, among)
+    standings = count_standings(snapshot, model_id)
+    rows, statuses = standings["rows"], standings.groupby("status")["rows"].sum()
+    return Accuracy(
+        model=model_id,
+        fitted_on="simulated" if load_card(snapshot, model_id).simulated else "measured",
+        coverage=Coverage(
+            recordings=int(rows.sum()),
+            labelled=int(rows[standings["truth"] != ""].sum()),
+            scored=int(rows[standings["status"] != ""].sum()),
+            by_status={status: int(statuses.get(status, 0)) for status in STATUSES},
+            origin=_origin(census(snapshot).query("state == 'stored'")),
+        ),
+        subsets=subsets,
+    )
+
+
+def _made_from(snapshot: Snapshot, model_id: str) -> str:
+    """A digest of all that accuracy rests on. Recordings with no label do not change it."""
+    card, members = load_card(snapshot, model_id), rows_in_split(snapshot, model_id)
+    diagnoses = diagnosis_tables(model_id, card.classes)[0]
+
+    def digest(chunk: range) -> pandas.DataFrame:
+        own = members[(members >= chunk.start) & (members < chunk.stop)]
+        labelled = read_own_labels(snapshot, chunk)
+        rows = np.union1d(labelled.index, own)
+        about = RECORDINGS.read(snapshot, ["hash", "group", "origin", "unit", "state"], rows)
+        about = about.join([labelled.rename("truth"), diagnoses.read(snapshot, rows=rows)])
+        return pandas.DataFrame({"sum": [pandas.util.hash_pandas_object(about).sum()]})
+
+    tables, dtypes = [RECORDINGS, diagnoses], {"sum": "uint64"}
+    sums = summarised(snapshot, f"judged_{model_id}", tables, digest, dtypes, card.created)["sum"]
+    return f"{card.created} {sums.sum()}"
+
+
+def _subsets(
+    snapshot: Snapshot, model_id: str, among: "pandas.Series[str] | None"
+) -> dict[str, Subset]:
     card, rows = load_card(snapshot, model_id), judged(snapshot, model_id, among)
     # A source that the model never learnt is a class that it always misses.
     sources = {name for text in rows["labels"].unique() for name in sources_in(text)}
     classes = [*sorted(sources.union(card.classes) - {NO_PD}), NO_PD]
-    recordings = read_recordings(snapshot, ["origin"])
-    statuses = read_diagnoses(snapshot, model_id)["status"].value_counts()
-    return Accuracy(
-        model=model_id,
-        fitted_on="simulated" if card.simulated else "measured",
-        coverage=Coverage(
-            recordings=len(recordings),
-            labelled=len(own_labels(snapshot)),
-            scored=int(statuses.sum()),
-            by_status={status: int(statuses.get(status, 0)) for status in STATUSES},
-            origin=_origin(recordings),
-        ),
-        subsets={
-            name: _subset(snapshot, model_id, members, classes)
-            for name in SUBSETS
-            if len(members := rows[rows["subset"] == name])
-        },
-    )
+    return {
+        name: _subset(snapshot, model_id, members, classes)
+        for name in SUBSETS
+        if len(members := rows[rows["subset"] == name])
+    }
 
 
 def _origin(recordings: pandas.DataFrame) -> str:

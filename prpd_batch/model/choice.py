@@ -4,16 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from prpd_batch.errors import UsageError
 from prpd_batch.model.files import SUFFIX, load_model_file
 from prpd_batch.model.loaded import LoadedModel, load_model
-from prpd_batch.model.setups import survey_setups
+from prpd_batch.model.setups import check_setups
 from prpd_batch.model.starter import load_starter
 from prpd_batch.pd.inputs import PREPROCESSING
 from prpd_batch.store.models import STARTER, resolve_model
-from prpd_batch.store.recordings import RECORDINGS, key_of_hash
+from prpd_batch.store.recordings import RECORDINGS, key_of_hash, read_setups, stored_rows
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -51,13 +49,14 @@ def _find_stored(name: str | None, store: str) -> tuple[Snapshot, str] | None:
 
 
 def _from_store(snapshot: Snapshot, model_id: str, setup: str | None) -> Choice:
-    setups, checks = survey_setups(snapshot, model_id)
-    checked = {check.setup: check.checked for check in checks}
+    checked = {check.setup: check.checked for check in check_setups(snapshot, model_id)}
     if setup and setup not in checked:
         raise UsageError(f"The store has no set-up {setup!r}. `prpd-batch models` lists them.")
-    keys = RECORDINGS.array(snapshot, "hash_key")[setups.index[setups.map(checked).astype(bool)]]
 
     def is_checked(digest: str) -> bool:
-        return checked[setup] if setup else bool((keys == np.uint64(key_of_hash(digest))).any())
+        if setup:
+            return checked[setup]
+        same = stored_rows(snapshot, RECORDINGS.find(snapshot, "hash_key", [key_of_hash(digest)]))
+        return any(checked[name] for name in read_setups(snapshot, same))
 
     return Choice(load_model(snapshot, model_id), is_checked)

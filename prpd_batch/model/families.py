@@ -2,25 +2,34 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas
 import xxhash
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.errors import UsageError
 from prpd_batch.model.starter import STARTER_FILE, embed_recordings
 from prpd_batch.pd.clustering import Space
-from prpd_batch.store.diagnoses import answers, read_diagnoses
-from prpd_batch.store.families import MEMBERS, NEW, family_count, read_members, read_space
-from prpd_batch.store.recordings import RECORDINGS, read_recordings
+from prpd_batch.store.diagnoses import answers, diagnosis_tables, read_diagnoses
+from prpd_batch.store.families import (
+    MEMBERS,
+    NEW,
+    family_count,
+    read_members,
+    read_space,
+    unplaced_rows,
+)
+from prpd_batch.store.recordings import RECORDINGS, own_labels_in, read_recordings, rows_in_state
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.summaries import summarised
 from prpd_batch.terminal import progress
 
 MAX_FAMILIES = 1000
 # Ward's clustering takes memory by the square, so it sees this many and the rest are placed.
 SAMPLE_RECORDINGS = 5000
-_DISTANT, _ASSETS = 3, 8
+_DISTANT, _ASSETS, _CHUNKS_AT_ONCE = 3, 8, 16
 
 
 @dataclass(frozen=True)
@@ -38,16 +47,21 @@ class Family:
 
 def group(snapshot: Snapshot, count: int) -> tuple[Space, pandas.DataFrame]:
     """New families, and each stored recording's `family` and `distance`."""
-    about = read_recordings(snapshot, ["asset", "channel", "hash_key"])
+    about = read_recordings(snapshot, names := ["asset", "channel", "hash_key"], [])
+    for rows in RECORDINGS.chunks(snapshot):
+        # Every channel in turn, so that a rare asset is not lost among an on-line monitor's.
+        about = pandas.concat([about, read_recordings(snapshot, names, rows)]).sort_values(
+            "hash_key"
+        )
+        turn = about.groupby(["asset", "channel"]).cumcount().sort_values(kind="stable")
+        about = about.loc[turn.index[:SAMPLE_RECORDINGS]]
     if about.empty:
         raise UsageError("The store has no recordings. Run `prpd-batch ingest ARCHIVE`.")
-    # Every channel in turn, so that a rare asset is not lost among an on-line monitor's recordings.
-    shuffled = about.sort_values("hash_key")
-    turn = shuffled.groupby(["asset", "channel"]).cumcount().sort_values(kind="stable")
-    sample = np.sort(turn.index[:SAMPLE_RECORDINGS])
+    sample = np.sort(about.index)
     embeddings = np.concatenate([batch for _, batch in _embedded(snapshot, sample)])
     space = Space.of(embeddings, count)
-    others = _placed(snapshot, space, about.index.difference(pandas.Index(sample)).to_numpy())
+    stored = rows_in_state(snapshot, "stored")
+    others = _placed(snapshot, space, np.delete(stored, stored.searchsorted(sample)))
     return space, pandas.concat([_table(sample, *space.place(embeddings)), others]).sort_index()
 
 
@@ -56,46 +70,90 @@ def embedding_name() -> str:
     return xxhash.xxh3_64_hexdigest(STARTER_FILE.read_bytes())
 
 
-def members(snapshot: Snapshot) -> pandas.DataFrame:
-    """Every stored recording's `family`, `distance` and whether it is the `representative`.
-
-    Those that came after the grouping are placed now, and noted if the snapshot can be written.
-    """
+def require_families(snapshot: Snapshot) -> None:
     if not family_count(snapshot):
         raise UsageError("The store has no families yet. Run `prpd-batch families` first.")
-    table = read_members(snapshot)
+
+
+def members(snapshot: Snapshot, among: ArrayLike) -> pandas.DataFrame:
+    """The `family` and `distance` of the stored recordings among these.
+
+    Those that came after the grouping are placed now.
+    """
+    table = read_members(snapshot, among)
     if len(later := table.index[table["family"] == 0].to_numpy()):
         arrays, embedding = read_space(snapshot)
         if embedding == embedding_name():
             table.loc[later] = _placed(snapshot, Space(**arrays), later)
         else:
             table.loc[later, "family"] = NEW
-        if not snapshot.session.read_only:
-            MEMBERS.write(snapshot, later, table.loc[later])
-    nearest = table[table["family"] != NEW].groupby("family")["distance"].idxmin()
-    return table.assign(representative=table.index.isin(nearest))
+    return table
 
 
-def describe(snapshot: Snapshot, table: pandas.DataFrame, model_id: str) -> list[Family]:
-    """The families in a table of `members`, by number, and last the recordings that fit none."""
-    table = table.join(read_recordings(snapshot, ["asset", "labels"]))
-    table = table.join(suggestions(snapshot, model_id).rename("suggested"))
+def place_later_recordings(snapshot: Snapshot) -> None:
+    require_families(snapshot)
+    later = members(snapshot, unplaced_rows(snapshot))
+    MEMBERS.write(snapshot, later.index, later)
+
+
+def telling_members(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
+    """A few members that stand for all, by row: among them the nearest and the furthest.
+
+    Each has its `family`, `distance`, `labels`, whether those are its `own`, and what the model
+    has `said`. Summed over those that are alike in all but distance, `rows` counts the members.
+    """
+    kinds = ["family", "labels", "own", "said"]
+
+    def summarise(rows: range) -> pandas.DataFrame:
+        about = read_recordings(snapshot, ["labels", "label_source"], rows)
+        said = (
+            answers(read_diagnoses(snapshot, model_id, rows)) if model_id else about["labels"][:0]
+        )
+        table = members(snapshot, rows).assign(
+            labels=about["labels"],
+            own=own_labels_in(about) != "",
+            said=said.reindex(about.index, fill_value=""),
+        )
+        table = table.sort_values("distance", ascending=False, kind="stable")
+        alike = table.groupby(kinds)
+        table["rows"] = alike["distance"].transform("size") * (alike.cumcount() == 0)
+        is_far = table.groupby(["family", "own"]).cumcount() <= _DISTANT
+        is_nearest = table.index.isin(representatives(table.sort_index()))
+        return table[(table["rows"] > 0) | is_far | is_nearest].reset_index(names="row")
+
+    dtypes = dict(zip(kinds, ["int16", "str", "bool", "str"], strict=True))
+    dtypes |= {"row": "int64", "distance": "float32", "rows": "int64"}
+    tables = [RECORDINGS, MEMBERS, diagnosis_tables(model_id or "none", [])[0]]
+    also = MEMBERS.stamps(snapshot)[:1]  # which changes with the families themselves
+    found = summarised(snapshot, f"families_{model_id}", tables, summarise, dtypes, also)
+    return found.set_index("row").sort_index()
+
+
+def representatives(table: pandas.DataFrame) -> "pandas.Series[int]":
+    """By family, the row of the nearest of these members."""
+    return table.groupby("family")["distance"].idxmin()
+
+
+def describe(snapshot: Snapshot, model_id: str) -> list[Family]:
+    """The families by number, and last the recordings that fit none."""
+    by_asset = dict(iter(_count_by_asset(snapshot).groupby("family")))
+    table = telling_members(snapshot, model_id)
+    paths = RECORDINGS.read(snapshot, ["path"], representatives(table))["path"]
     families = []
     for number, own in table.groupby("family"):
         row, *distant = shown_rows(own)
-        assets = own["asset"].value_counts()
-        labels = own["labels"][own["labels"] != ""].value_counts()
+        assets, labels = _commonest(by_asset[number], "asset"), _commonest(own, "labels")
         families.append(
             Family(
                 number=int(str(number)),
-                recordings=len(own),
-                representative=RECORDINGS.read(snapshot, ["path"], [row])["path"].iloc[0],
+                recordings=int(own["rows"].sum()),
+                representative=paths[row],
                 representative_row=row,
                 distant_rows=distant,
-                assets={str(name): size for name, size in assets[:_ASSETS].items()},
+                assets=dict(islice(assets.items(), _ASSETS)),
                 asset_count=len(assets),
-                suggested=next(iter(own["suggested"].mode()), ""),
-                labels={str(name): size for name, size in labels.items()},
+                suggested=next(iter(_commonest(own, "said")), ""),
+                labels=labels,
             )
         )
     return sorted(families, key=lambda family: family.number == NEW)
@@ -107,12 +165,24 @@ def shown_rows(family: pandas.DataFrame) -> list[int]:
     return [*first.tolist(), *family["distance"].drop(first).nlargest(_DISTANT).index.tolist()]
 
 
-def suggestions(snapshot: Snapshot, model_id: str) -> "pandas.Series[str]":
-    """By row, what the model takes each recording for, where it takes it for anything."""
-    if not model_id:
-        return pandas.Series(dtype="str")
-    said = answers(read_diagnoses(snapshot, model_id))
-    return said[said != ""]
+def _count_by_asset(snapshot: Snapshot) -> pandas.DataFrame:
+    def count(rows: range) -> pandas.DataFrame:
+        table = members(snapshot, rows).join(read_recordings(snapshot, ["asset"], rows))
+        return table.groupby(["family", "asset"]).size().reset_index(name="rows")
+
+    dtypes, also = (
+        {"family": "int16", "asset": "str", "rows": "int64"},
+        MEMBERS.stamps(snapshot)[:1],
+    )
+    tables = [RECORDINGS, MEMBERS]
+    return summarised(snapshot, "families_by_asset", tables, count, dtypes, also, _CHUNKS_AT_ONCE)
+
+
+def _commonest(table: pandas.DataFrame, column: str) -> dict[str, int]:
+    """The `rows` of each text but the empty one, the commonest first."""
+    counts = table.groupby(column)["rows"].sum().drop("", errors="ignore")
+    counts = counts.sort_values(ascending=False, kind="stable")
+    return dict(zip(counts.index.tolist(), counts.tolist(), strict=True))
 
 
 def _embedded(

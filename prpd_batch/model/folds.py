@@ -12,7 +12,6 @@ from prpd_batch.learn.plan import Fitted
 from prpd_batch.learn.split import fold_groups, is_test
 from prpd_batch.model.card import Card
 from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, Media
-from prpd_batch.model.setups import own_labels
 from prpd_batch.model.training import Trial
 from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.pd.accuracy import CrossValidation, FoldScores
@@ -20,7 +19,7 @@ from prpd_batch.pd.labels import NO_PD, sources_in
 from prpd_batch.pd.metrics import GroupShare, group_share, set_order, share
 from prpd_batch.store.diagnoses import answers
 from prpd_batch.store.patterns import pattern_rows, read_inputs
-from prpd_batch.store.recordings import RECORDINGS, read_recordings
+from prpd_batch.store.recordings import RECORDINGS, read_own_labels, read_recordings
 from prpd_batch.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -35,7 +34,7 @@ class Folds:
     def __init__(self, snapshot: Snapshot, count: int, media: Media) -> None:
         self._snapshot, self._media = snapshot, media
         recordings = read_recordings(snapshot, ["labels", "group", "split", "origin"])
-        judged = recordings.index.isin(own_labels(snapshot).index) & ~is_test(recordings)
+        judged = recordings.index.isin(read_own_labels(snapshot).index) & ~is_test(recordings)
         self._judged = recordings[judged]
         self._groups = fold_groups(self._judged, count)
         self._named: dict[str, list[pandas.Series[str]]] = defaultdict(list)  # by kind

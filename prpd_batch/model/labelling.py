@@ -4,14 +4,14 @@ from difflib import get_close_matches
 
 from prpd_batch.errors import UsageError
 from prpd_batch.model.card import load_card
-from prpd_batch.model.families import members
+from prpd_batch.model.families import place_later_recordings
 from prpd_batch.model.files import read_model_file
 from prpd_batch.model.starter import STARTER_FILE
 from prpd_batch.pd.labels import NO_PD, parse_labels, sources_in
-from prpd_batch.store.families import family_count
+from prpd_batch.store.families import MEMBERS, family_count
 from prpd_batch.store.feedback import Cells
 from prpd_batch.store.models import STARTER, model_ids
-from prpd_batch.store.recordings import RECORDINGS, read_recordings
+from prpd_batch.store.recordings import RECORDINGS, census, stored_rows
 from prpd_batch.store.snapshot import Snapshot
 
 
@@ -34,8 +34,10 @@ def checked_labels(snapshot: Snapshot, text: str, *, new_class: bool) -> str:
 
 
 def family_rows(snapshot: Snapshot, number: int) -> list[int]:
-    table = members(snapshot)
-    if number < 1 or not (rows := table.index[table["family"] == number].tolist()):
+    place_later_recordings(snapshot)
+    found = MEMBERS.find(snapshot, "family", [number] * (1 <= number <= family_count(snapshot)))
+    rows: list[int] = stored_rows(snapshot, found).tolist()
+    if not rows:
         raise UsageError(
             f"There is no family {number}. They run from 1 to {family_count(snapshot)}."
         )
@@ -63,7 +65,7 @@ def label_entries(
 
 def _known_classes(snapshot: Snapshot) -> set[str]:
     """Those of the store's labels and models; the starter's until it has a model of its own."""
-    in_use = read_recordings(snapshot, ["labels"])["labels"].unique()
+    in_use = census(snapshot).query("state == 'stored'")["labels"].unique()
     cards = [load_card(snapshot, name) for name in model_ids(snapshot) if name != STARTER]
     classes = [card.classes for card in cards or [read_model_file(STARTER_FILE).card]]
     return {NO_PD}.union(*map(sources_in, in_use), *classes)

@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,14 @@ import pandas
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.engines.dask import Pool, open_pool, task
+from prpd_batch.engines.dask import Pool, Task, open_pool, task
 from prpd_batch.errors import Rejection, StoreBusyError
 from prpd_batch.model.card import Card, load_card
 from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, Media, load_model, ruled_out
-from prpd_batch.model.setups import SetupCheck, own_labels, survey_setups
+from prpd_batch.model.setups import SetupCheck, check_setups
 from prpd_batch.pd import verdict
 from prpd_batch.pd.inputs import Prediction
-from prpd_batch.store.diagnoses import read_conditions, write_diagnoses
+from prpd_batch.store.diagnoses import count_standings, read_standing, write_diagnoses
 from prpd_batch.store.models import STARTER, current_model, set_current_model
 from prpd_batch.store.patterns import pattern_rows, read_inputs, require_same_preprocessing
 from prpd_batch.store.recordings import RECORDINGS
@@ -58,18 +59,23 @@ class Scorer:
         snapshot = self.store.read()
         card = load_card(snapshot, model_id)
         require_same_preprocessing(snapshot, card.preprocessing, card.id)
-        statuses: dict[int, str] = {}
+        statuses: list[pandas.Series[str]] = []
         failed: dict[int, Rejection] = {}
         with self.store.explained(), ExitStack() as stack:
             pool = cache(lambda: stack.enter_context(self._pool()))
-            due, setups = self._due(snapshot, card, recordings)
             # Labelled recordings first, since agreement with them decides the others' status.
-            telling = due[due.index.isin(own_labels(snapshot).index) & ~due["learnt"]]
-            if len(telling):
-                self._run(pool, card, telling, statuses, failed)
-                due, setups = self._due(self.store.read(), card, recordings)
-            self._run(pool, card, due[~due.index.isin(failed)], statuses, failed)
-        return Outcome(pandas.Series(statuses, dtype="str"), list(failed.values()), setups)
+            for only_telling in (True, False):
+                if only_telling or statuses:
+                    snapshot = self.store.read()
+                    setups = check_setups(snapshot, card.id)
+                due = self._due(snapshot, card, setups, recordings, only_telling=only_telling)
+                self._run(pool, snapshot, card, due, statuses, failed)
+            if recordings is None and not statuses:
+                self.store.write("Take stock", partial(check_setups, model_id=card.id))
+        diagnosed = pandas.concat(statuses) if statuses else pandas.Series(dtype="str")
+        return Outcome(
+            diagnosed[~diagnosed.index.duplicated(keep="last")], list(failed.values()), setups
+        )
 
     def make_current(self, model_id: str, previous: str | None) -> Outcome:
         """Diagnose everything first, so that no report finds the fleet without diagnoses."""
@@ -96,56 +102,80 @@ class Scorer:
         return open_pool(self.workers, self.scheduler, threads=1)
 
     def _due(
-        self, snapshot: Snapshot, card: Card, recordings: ArrayLike | None
-    ) -> tuple[pandas.DataFrame, list[SetupCheck]]:
-        """The rows whose `conditions` are not those of their diagnosis."""
-        setups, checks = survey_setups(snapshot, card.id)
+        self,
+        snapshot: Snapshot,
+        card: Card,
+        checks: list[SetupCheck],
+        recordings: ArrayLike | None,
+        *,
+        only_telling: bool,
+    ) -> tuple[int, Iterator[pandas.DataFrame]]:
+        """How many rows have other `conditions` than their diagnosis, and those, some at a time."""
+
+        def stale(standings: pandas.DataFrame) -> pandas.DataFrame:
+            which, media = pandas.factorize(standings["medium"])
+            rules = [(verdict.RULES_VERSION, ruled_out(card, self.media, one)) for one in media]
+            digests = np.array([xxhash.xxh32_intdigest(repr(r).encode()) for r in rules], np.int64)
+            checked = standings["setup"].isin([check.setup for check in checks if check.checked])
+            learnt = standings["setup"].isin([check.setup for check in checks if check.learnt])
+            is_unknown = standings["phase_reference"] == "unknown"
+            conditions = digests[which] * 8 + is_unknown * 4 + checked * 2 + 1
+            is_wanted = ((standings["truth"] != "") & ~learnt) | (not only_telling)
+            is_stale: pandas.Series[bool] = is_wanted & (conditions != standings["conditions"])
+            return standings.assign(checked=checked, conditions=conditions)[is_stale]
+
+        def due(rows: ArrayLike) -> pandas.DataFrame:
+            return stale(read_standing(snapshot, card.id, rows))[["checked", "conditions"]]
+
         if recordings is not None:
-            setups = setups[setups.index.isin(np.asarray(recordings))]
-        about = RECORDINGS.read(snapshot, ["medium", "phase_reference"]).loc[setups.index]
-        which, media = pandas.factorize(about["medium"])
-        rules = [(verdict.RULES_VERSION, ruled_out(card, self.media, medium)) for medium in media]
-        digests = np.array([xxhash.xxh32_intdigest(repr(one).encode()) for one in rules], np.int64)
-        checked = setups.isin([check.setup for check in checks if check.checked])
-        rows = pandas.DataFrame(
-            {
-                "checked": checked,
-                "learnt": setups.isin([check.setup for check in checks if check.learnt]),
-                "conditions": digests[which] * 8
-                + (about["phase_reference"] == "unknown") * 4
-                + checked * 2
-                + 1,
-            }
-        )
-        return rows[rows["conditions"] != read_conditions(snapshot, card.id, rows.index)], checks
+            return len(few := due(np.unique(recordings))), iter([few])
+        counts = stale(count_standings(snapshot, card.id))
+        return int(counts["rows"].sum()), map(due, RECORDINGS.chunk_at(snapshot, counts["chunk"]))
 
     def _run(
         self,
         pool: Callable[[], Pool],
+        snapshot: Snapshot,
         card: Card,
-        due: pandas.DataFrame,
-        statuses: dict[int, str],
+        due: tuple[int, Iterable[pandas.DataFrame]],
+        statuses: list["pandas.Series[str]"],
         failed: dict[int, Rejection],
     ) -> None:
-        if due.empty:
+        count, parts = due
+        if not count:
             return
-        # By position in the store, so that a rerun has the same batches, and the same rounding.
-        first = RECORDINGS.array(self.store.read(), "first_pattern", due.index)
-        batches = [batch for _, batch in due.groupby(first // BATCH_PATTERNS)]
+        location, skipped = self.store.location, list(failed)
+        diagnose = partial(_work, location, snapshot, card.id, self.media)
 
-        def work(step: Sequence[pandas.DataFrame]) -> list[_Diagnosed]:
-            diagnose = partial(_work, self.store.location, self.store.read(), card.id, self.media)
-            results = pool().run([task(partial(diagnose, batch)) for batch in step])
-            advance(sum(map(len, step)))
-            for _, failures in results:
+        def tasks() -> Iterator[Task]:
+            for part in (part[~part.index.isin(skipped)] for part in parts):
+                # By position in the store, so that a rerun has the same batches and rounding.
+                first = RECORDINGS.array(snapshot, "first_pattern", part.index)
+                for _, batch in part.groupby(first // BATCH_PATTERNS):
+                    yield task(partial(diagnose, batch))
+
+        with progress("Scoring", count) as advance:
+            steps = batched(tasks(), pool().width * BATCHES_PER_WORKER)
+            for done in pool().rounds(steps):
+                write = [task(partial(_write_round, card.id), *done)]
+                change = partial(pool().change, location, tasks=write)
+                [(written, failures)] = self.store.write(f"Score with {card.id}", change)
+                statuses += [written] * bool(len(written))
                 failed.update(failures)
-            return [part for parts, _ in results for part in parts]
+                advance(len(written) + len(failures))
 
-        with progress("Scoring", len(due)) as advance:
-            for done in filter(None, pool().rounds(batches, work, BATCHES_PER_WORKER)):
-                self.store.write(f"Score with {card.id}", partial(_write, card.id, done))
-                for part in done:
-                    statuses.update(zip(part.conditions.index, part.verdicts.status, strict=True))
+
+def _write_round(
+    model_id: str, snapshot: Snapshot, *results: tuple[list[_Diagnosed], dict[int, Rejection]]
+) -> tuple["pandas.Series[str]", dict[int, Rejection]]:
+    """Returns the statuses that were written, and the failures."""
+    done = [part for parts, _ in results for part in parts]
+    if done:
+        _write(model_id, done, snapshot)
+        check_setups(snapshot, model_id)  # so that later jobs find its counts made
+    rows = np.concatenate([np.empty(0, np.int64), *(part.conditions.index for part in done)])
+    words = pandas.Categorical([s for part in done for s in part.verdicts.status], verdict.STATUSES)
+    return pandas.Series(words, rows), {k: v for _, failed in results for k, v in failed.items()}
 
 
 def _work(

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from prpd_batch.pd.labels import NO_PD, sources_in
 from prpd_batch.pd.verdict import INCONCLUSIVE_REASONS, Verdicts
-from prpd_batch.store.diagnoses import read_diagnoses
+from prpd_batch.store.diagnoses import count_standings
 from prpd_batch.store.models import rows_in_split
-from prpd_batch.store.recordings import RECORDINGS, read_recordings, read_setups, rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, read_setups
 from prpd_batch.store.snapshot import Snapshot
 
 # Agreement takes so many labelled defects. Some must differ from the commonest, and be judged
@@ -49,21 +49,14 @@ class SetupCheck:
 
 def check_setups(snapshot: Snapshot, model_id: str) -> list[SetupCheck]:
     """Each set-up that has stored recordings, by name."""
-    return survey_setups(snapshot, model_id)[1]
-
-
-def survey_setups(
-    snapshot: Snapshot, model_id: str
-) -> tuple["pandas.Series[str]", list[SetupCheck]]:
-    """The set-up of each stored recording, by row, and the check of each set-up."""
-    setups = read_setups(snapshot, rows_in_state(snapshot, "stored"))
+    standings = count_standings(snapshot, model_id)
     learnt = _learnt_defects(snapshot, model_id)
-    by_setup = dict(iter(_compared(snapshot, model_id).groupby(setups)))
+    by_setup: dict[object, pandas.DataFrame] = dict(iter(_compared(standings).groupby("setup")))
     checks = []
-    for setup, count in setups.value_counts().sort_index().items():
+    for setup, count in standings.groupby("setup")["rows"].sum().items():
         check = SetupCheck(str(setup), setup in learnt, count, learnt.get(setup, 0), 0, 0, 0)
         checks.append(_with_agreement(check, by_setup[setup]) if setup in by_setup else check)
-    return setups, checks
+    return checks
 
 
 def unchecked_advice(checks: Iterable[SetupCheck]) -> list[str]:
@@ -75,12 +68,6 @@ def unchecked_advice(checks: Iterable[SetupCheck]) -> list[str]:
         f'On {len(lines):,} set-up(s), activity is `unknown`: "PD activity, type not confirmed".'
     )
     return [heading, *lines[:_SETUPS_SHOWN], HOW_TO_CHECK]
-
-
-def own_labels(snapshot: Snapshot) -> "pandas.Series[str]":
-    """The labels that count as truth, by row: not those inherited from a family."""
-    about = read_recordings(snapshot, ["labels", "label_source"])
-    return about["labels"][(about["labels"] != "") & (about["label_source"] != "family")]
 
 
 def without_type(verdicts: Verdicts, unchecked: NDArray[np.bool_]) -> Verdicts:
@@ -107,29 +94,34 @@ def _learnt_defects(snapshot: Snapshot, model_id: str) -> dict[object, int]:
     return dict(counts[enough | counts.index.isin(setups[~is_copy])].items())
 
 
-def _compared(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
-    truth = own_labels(snapshot)
-    said = read_diagnoses(snapshot, model_id, truth.index)
-    said = said[~said["status"].isin(["no_signal", "phase_unreliable"])]
-    both = pandas.DataFrame({"truth": truth[said.index], "named": said["labels"]})
+def _compared(standings: pandas.DataFrame) -> pandas.DataFrame:
+    """How many `rows` have each `setup`, `truth` and `named`, and whether that `agrees`."""
+    is_judged = ~standings["status"].isin(["", "no_signal", "phase_unreliable"])
+    both = standings[is_judged & (standings["truth"] != "")]
+    both = both.groupby(["setup", "truth", "named"])["rows"].sum().reset_index()
     both = both[(both["truth"] != NO_PD) | (both["named"] != "")]
     # To miss one source of a mixture is not to give a wrong type.
     agrees = [
         bool(named) and sources_in(named) <= sources_in(true)
-        for true, named in both.itertuples(index=False)
+        for true, named in zip(both["truth"], both["named"], strict=True)
     ]
     return both.assign(agrees=np.array(agrees, np.bool_))
 
 
 def _with_agreement(check: SetupCheck, compared: pandas.DataFrame) -> SetupCheck:
     defects = compared[compared["truth"] != NO_PD]
-    others = defects[~defects["truth"].isin(defects["truth"].mode()[:1])]
-    enough = len(defects) >= DEFECTS_NEEDED and len(others) >= OTHERS_NEEDED
-    agrees = enough and min(compared["agrees"].mean(), others["agrees"].mean()) >= AGREEMENT_NEEDED
+    by_truth = defects.groupby("truth")["rows"].sum()
+    others = defects[~defects["truth"].isin(by_truth.nlargest(1).index)]
+    (in_all, agreed), (unlike, unlike_agreed) = (
+        (int(some["rows"].sum()), int(some["rows"][some["agrees"]].sum()))
+        for some in (compared, others)
+    )
+    enough = by_truth.sum() >= DEFECTS_NEEDED and unlike >= OTHERS_NEEDED
+    agrees = enough and min(agreed / in_all, unlike_agreed / unlike) >= AGREEMENT_NEEDED
     return replace(
         check,
         checked=check.checked or bool(agrees),
-        defects=len(defects),
-        compared=len(compared),
-        agreed=int(compared["agrees"].sum()),
+        defects=int(by_truth.sum()),
+        compared=in_all,
+        agreed=agreed,
     )

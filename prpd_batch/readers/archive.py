@@ -4,27 +4,48 @@ import errno
 import os
 import re
 import stat
+import sys
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from io import BufferedIOBase, BytesIO
+from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from prpd_batch.errors import PrpdError, RejectedError, Rejection
 from prpd_batch.locations import forbid_metadata_requests, is_local
 from prpd_batch.readers.protocol import File
 
 _MAX_EXPANSION, _HARMLESS_BYTES = 100, 2**30
+_NO_DIGIT = re.compile(r"\D")
+
+
+class Folder(NamedTuple):
+    """What is listed in one go: a folder's own files, a share of a large one's, or a zip's."""
+
+    prefix: str = ""  # its path and a slash; empty for the root
+    parents: tuple[tuple[int, int], ...] = ()  # their devices and inodes
+    share: tuple[int, int] = (0, 1)  # which, of how many
+    container: File | None = None
+
+    def holds(self, name: str) -> bool:
+        """The files of one recording have the same digits in their stems, and so one share."""
+        which, shares = self.share
+        stem = name.rpartition(".")[0]
+        return shares == 1 or zlib.crc32(_NO_DIGIT.sub("", stem).encode()) % shares == which
 
 
 @dataclass
 class Listing:
     files: dict[str, File] = field(default_factory=dict)
     faults: list[Rejection] = field(default_factory=list)
+    folders: list[Folder] = field(default_factory=list)  # that these are from
+    pending: list[Folder] = field(default_factory=list)  # to be listed yet, with all under them
 
 
 class Archive:
@@ -51,18 +72,47 @@ class Archive:
                 f"There is no folder with files at {self.root}. Is the archive mounted?"
             )
 
-    def list(self, skip: str = "") -> Listing:
-        """Every file, but for those under `skip`. A zip stands for its members."""
+    def list(
+        self,
+        skip: str = "",
+        folders: Sequence[Folder] = (Folder(),),
+        *,
+        deep: bool = True,
+        enough: int = sys.maxsize,
+        largest: int = sys.maxsize - 1,
+    ) -> Listing:
+        """The files in `folders`, but for those under `skip`. A zip stands for its members.
+
+        It stops after `enough` files. A folder of more than `largest` is taken in shares.
+        """
         self.require()
-        listing = Listing()
-        for found in self._walk("", (), skip) if self._local else self._walk_remote(skip):
-            if isinstance(found, Rejection):
-                listing.faults.append(found)
-            elif found.path[-4:].lower() == ".zip" and not is_hidden(found.path):
-                self._list_zip(found, listing)
-            else:
-                listing.files[found.path] = found
+        listing, pending = Listing(), [*folders][::-1]
+        while pending and len(listing.files) < enough:
+            folder, below = pending.pop(), []
+            if folder.container:
+                self._list_zip(folder.container, listing)
+            for found in () if folder.container else self._scan(folder, skip, largest):
+                if isinstance(found, Folder):
+                    below.append(found)
+                elif isinstance(found, Rejection):
+                    listing.faults.append(found)
+                elif found.path[-4:].lower() == ".zip" and not is_hidden(found.path):
+                    below.append(Folder(f"{found.path}/", container=found))
+                else:
+                    listing.files[found.path] = found
+            listing.folders += [folder] * all(one.prefix != folder.prefix for one in below)
+            pending += sorted(below, key=lambda one: one.prefix)[::-1] * deep
+        listing.pending = pending[::-1]
         return listing
+
+    def at_root(self, is_wanted: Callable[[str], bool]) -> dict[str, File]:
+        """The files at the root whose names are wanted."""
+        if not self._local:
+            found = (one for one in self._scan_remote("", "") if isinstance(one, File))
+            return {file.path: file for file in found if is_wanted(file.path)}
+        with os.scandir(self.root) as scan:
+            wanted = (entry for entry in scan if is_wanted(entry.name) and entry.is_file())
+            return {entry.name: _local_file(entry.name, entry.stat()) for entry in wanted}
 
     def siblings(self, name: str) -> dict[str, File]:
         """The files at the root that share the stem or the suffix of this name."""
@@ -72,12 +122,7 @@ class Archive:
             return sum(one == two for one, two in pairs) > 1
 
         try:
-            if not self._local:
-                found = self._remote.ls(self.root, detail=True)
-                files = [_remote_file(info["name"].rpartition("/")[2], info) for info in found]
-                return {file.path: file for file in files if is_related(file.path)}
-            paths = (p for p in Path(self.root).iterdir() if is_related(p.name))
-            return {p.name: _local_file(p.name, p.stat()) for p in paths if p.is_file()}
+            return self.at_root(is_related)
         except OSError:
             return {}
 
@@ -110,20 +155,29 @@ class Archive:
         opener = open if self._local else self._remote.open
         return cast(BufferedIOBase, opener(f"{self.root}/{path}", "rb"))
 
-    def _walk(
-        self, prefix: str, parents: tuple[tuple[int, int], ...], skip: str
-    ) -> Iterator[File | Rejection]:
+    def _scan(self, folder: Folder, skip: str, largest: int) -> Iterator[File | Folder | Rejection]:
+        prefix = folder.prefix
+        if not self._local:
+            yield from self._scan_remote(prefix, skip)
+            return
         try:
             with os.scandir(f"{self.root}/{prefix}") as scan:
-                entries = list(scan)
+                if folder.share[1] > 1:
+                    entries, more = [entry for entry in scan if folder.holds(entry.name)], 0
+                else:
+                    entries, more = [*islice(scan, largest)], sum(1 for _ in scan)
             here = os.stat(f"{self.root}/{prefix}")  # noqa: PTH116
         except OSError as error:
             if not prefix:
                 raise PrpdError(f"Cannot list {self.root}: {error.strerror}.") from error
             yield _fault(prefix[:-1], error)
             return
-        if (here.st_dev, here.st_ino) in parents:
+        if (here.st_dev, here.st_ino) in folder.parents:
             yield Rejection(prefix[:-1], "link_loop", "it links to a folder that holds it.")
+            return
+        if more:
+            shares = more // largest + 2
+            yield from (folder._replace(share=(which, shares)) for which in range(shares))
             return
         for entry in entries:
             path = prefix + entry.name
@@ -135,16 +189,29 @@ class Archive:
             if stat.S_ISREG(status.st_mode):
                 yield _local_file(path, status)
             elif stat.S_ISDIR(status.st_mode) and Path(entry.path) != Path(skip):
-                yield from self._walk(f"{path}/", (*parents, (here.st_dev, here.st_ino)), skip)
+                yield Folder(f"{path}/", (*folder.parents, (here.st_dev, here.st_ino)))
 
-    def _walk_remote(self, skip: str) -> Iterator[File]:
-        prefix = self._remote._strip_protocol(self.root).rstrip("/") + "/"
-        for name, info in self._remote.find(self.root, detail=True).items():
-            path = name.removeprefix(prefix)
-            if not name.endswith("/") and not f"{self.root}/{path}".startswith(f"{skip}/"):
+    def _scan_remote(self, prefix: str, skip: str) -> Iterator[File | Folder]:
+        """A folder at the root is listed with all under it, since each request is slow."""
+        start = self._remote._strip_protocol(self.root).rstrip("/") + "/"
+        if prefix:
+            found = self._remote.find(f"{self.root}/{prefix}", detail=True).values()
+        else:
+            found = self._remote.ls(self.root, detail=True)
+        self._remote.invalidate_cache()
+        for info in found:
+            path = (name := info["name"]).removeprefix(start)
+            if (
+                not path
+                or not name.startswith(start)
+                or f"{self.root}/{path}/".startswith(f"{skip}/")
+            ):
+                continue
+            if info["type"] == "directory" and not prefix:
+                yield Folder(path.rstrip("/") + "/")
+            elif not name.endswith("/"):
                 # A web server's index gives names alone.
-                info = self._remote.info(name) if info["size"] is None else info
-                yield _remote_file(path, info)
+                yield _remote_file(path, self._remote.info(name) if info["size"] is None else info)
 
     def _zip(self, path: str) -> zipfile.ZipFile:
         if (found := self._zips.get(path)) is None:

@@ -40,6 +40,10 @@ def readers() -> dict[str, Reader]:
     return found | {name: reader for name, reader in _BUILT_IN.items() if name not in found}
 
 
+def has_plug_ins() -> bool:
+    return any(reader is not _BUILT_IN.get(name) for name, reader in readers().items())
+
+
 def reader_version(name: str) -> str:
     return str(getattr(readers()[name], "VERSION", 1))
 

@@ -2,7 +2,8 @@
 
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,63 +16,76 @@ from prpd_batch.terminal import escaped
 
 _SHEET_ROWS = 2**20 - 1
 
-
-def _csv(frame: pandas.DataFrame, file: BinaryIO) -> None:
-    # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
-    text: pandas.DataFrame = frame.select_dtypes("str")
-    guarded = {
-        name: text[name].str.replace(r"^(\s*[=+@-]|[\t\r])", r"'\1", regex=True) for name in text
-    }
-    frame.assign(**guarded).to_csv(file, index=False, lineterminator="\r\n")
+type Frames = Iterator[pandas.DataFrame]  # a table in parts, of which there is at least one
 
 
-def _json_lines(frame: pandas.DataFrame, file: BinaryIO) -> None:
+def _csv(frames: Frames, file: BinaryIO) -> None:
+    for number, frame in enumerate(frames):
+        # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
+        text: pandas.DataFrame = frame.select_dtypes("str")
+        formula = r"^(\s*[=+@-]|[\t\r])"
+        guarded = {name: text[name].str.replace(formula, r"'\1", regex=True) for name in text}
+        frame.assign(**guarded).to_csv(file, index=False, header=not number, lineterminator="\r\n")
+
+
+def _json_lines(frames: Frames, file: BinaryIO) -> None:
     import msgspec  # pandas would round picocoulombs to zero
 
-    times = frame.select_dtypes("datetimetz").map(lambda time: time.isoformat())
-    frame, encoder = (
-        frame.assign(**{str(name): times[name] for name in times}),
-        msgspec.json.Encoder(),
-    )
-    for cells in frame.itertuples(index=False):
-        file.write(encoder.encode(dict(zip(frame.columns, cells, strict=True))) + b"\n")
+    encoder = msgspec.json.Encoder()
+    for frame in frames:
+        times = frame.select_dtypes("datetimetz").map(lambda time: time.isoformat())
+        for cells in frame.assign(**{str(n): times[n] for n in times}).itertuples(index=False):
+            file.write(encoder.encode(dict(zip(frame.columns, cells, strict=True))) + b"\n")
 
 
-def _workbook(frame: pandas.DataFrame, file: BinaryIO) -> None:
+def _parquet(frames: Frames, file: BinaryIO) -> None:
+    from pyarrow import Table, parquet
+
+    tables = (Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    with parquet.ParquetWriter(file, (first := next(tables)).schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(first.schema))
+
+
+def _workbook(frames: Frames, file: BinaryIO) -> None:
     from xlsxwriter import Workbook
 
-    if len(frame) > _SHEET_ROWS:
+    parts, count = [], 0
+    for part in frames:
+        parts += [part] * ((count := count + len(part)) <= _SHEET_ROWS)
+    if count > _SHEET_ROWS:
         raise UsageError(
-            f"A sheet holds {_SHEET_ROWS:,} rows, not {len(frame):,}. Filter them, or write .csv."
+            f"A sheet holds {_SHEET_ROWS:,} rows, not {count:,}. Filter them, or write .csv."
         )
+    names = parts[0].columns
     options = {"constant_memory": True, "remove_timezone": True, "nan_inf_to_errors": True}
     with Workbook(file, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
         sheet = book.add_worksheet()
         # Or it would take some text for a formula or a link.
         sheet.add_write_handler(str, type(sheet).write_string)
         sheet.freeze_panes(1, 0)
-        sheet.set_column(0, len(frame.columns) - 1, 19)
-        sheet.autofilter(0, 0, len(frame), len(frame.columns) - 1)
-        sheet.write_row(0, 0, frame.columns)
-        cells = frame.astype(object).where(frame.notna(), None)
-        for number, row in enumerate(cells.itertuples(index=False), 1):
+        sheet.set_column(0, len(names) - 1, 19)
+        sheet.autofilter(0, 0, count, len(names) - 1)
+        sheet.write_row(0, 0, names)
+        cells = (part.astype(object).where(part.notna(), None) for part in parts)
+        for number, row in enumerate((r for c in cells for r in c.itertuples(index=False)), 1):
             sheet.write_row(number, 0, row)
 
 
-WRITERS: dict[str, Callable[[pandas.DataFrame, BinaryIO], object]] = {
+WRITERS: dict[str, Callable[[Frames, BinaryIO], None]] = {
     "csv": _csv,
     "jsonl": _json_lines,
-    "parquet": lambda frame, file: frame.to_parquet(file, index=False),
+    "parquet": _parquet,
     "xlsx": _workbook,
 }
 
 
-def write_to_stdout(frame: pandas.DataFrame, file_format: str) -> None:
+def write_to_stdout(frames: Frames, file_format: str) -> None:
     """In UTF-8. A terminal gets text alone, with its control characters spelt out."""
     if not sys.stdout.isatty():
-        WRITERS[file_format](frame, sys.stdout.buffer)
+        WRITERS[file_format](frames, sys.stdout.buffer)
     elif file_format in ("csv", "jsonl"):
-        WRITERS[file_format](frame, buffer := io.BytesIO())
+        WRITERS[file_format](frames, buffer := io.BytesIO())
         sys.stdout.buffer.write(escaped(buffer.getvalue().decode().replace("\r\n", "\n")).encode())
     else:
         raise UsageError(f"A terminal cannot show {file_format}. Name a file, or pipe it.")

@@ -9,8 +9,15 @@ from numpy.typing import ArrayLike, NDArray
 from prpd_batch.pd.labels import NO_PD
 from prpd_batch.pd.verdict import HEALTHY_STATUSES, STATUSES
 from prpd_batch.store.models import read_card
-from prpd_batch.store.recordings import rows_in_state
+from prpd_batch.store.recordings import (
+    RECORDINGS,
+    own_labels_in,
+    read_recordings,
+    read_setups,
+    stored_rows,
+)
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.summaries import summarised
 from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
 
 type Rows = tuple[NDArray[np.int64], Mapping[str, ArrayLike]]
@@ -45,20 +52,46 @@ def write_diagnoses(
         table.write(snapshot, rows, values)
 
 
-def scored_rows(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:
-    """The stored recordings that this model has diagnosed."""
-    table = diagnosis_tables(model_id, [])[0]
-    if not table.length(snapshot):
-        return np.empty(0, np.int64)
-    status, stored = table.array(snapshot, "status"), rows_in_state(snapshot, "stored")
-    stored = stored[stored < len(status)]
-    return stored[np.flatnonzero(status[stored])]
+def scored_rows(
+    snapshot: Snapshot, model_id: str, among: ArrayLike | None = None
+) -> NDArray[np.int64]:
+    """The stored recordings that this model has diagnosed, in order."""
+    stored = stored_rows(snapshot, None if among is None else np.unique(among))
+    return stored.compress(diagnosis_tables(model_id, [])[0].array(snapshot, "status", stored) != 0)
 
 
-def read_conditions(snapshot: Snapshot, model_id: str, recordings: ArrayLike) -> NDArray[np.int64]:
-    """0 for a recording with no diagnosis, or with one that is older than this column."""
-    known = diagnosis_tables(model_id, [])[0].array(snapshot, "conditions")
-    return np.asarray(np.append(known, 0)[np.minimum(recordings, len(known))], np.int64)
+def read_standing(snapshot: Snapshot, model_id: str, among: ArrayLike) -> pandas.DataFrame:
+    """Of each stored recording, what decides whether it is due, and how it bears on its set-up.
+
+    `truth` is its own labels, and `named` the model's where it has any. With no diagnosis,
+    `status` is empty and `conditions` 0.
+    """
+    table = read_recordings(
+        snapshot, ["medium", "phase_reference", "labels", "label_source"], among
+    )
+    diagnoses, truth = diagnosis_tables(model_id, [])[0], own_labels_in(table)
+    said = diagnoses.read(snapshot, ["status", "conditions"], table.index)
+    named = diagnoses.read(snapshot, ["labels"], table.index[truth != ""])["labels"]
+    return table[["medium", "phase_reference"]].assign(
+        setup=read_setups(snapshot, table.index),
+        truth=truth,
+        named=named.reindex(table.index, fill_value=""),
+        status=said["status"],
+        conditions=said["conditions"],
+    )
+
+
+def count_standings(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
+    """How many `rows` of each `chunk` have each standing."""
+    kinds = ["medium", "phase_reference", "setup", "truth", "named", "status"]
+
+    def count(rows: range) -> pandas.DataFrame:
+        table = read_standing(snapshot, model_id, rows)
+        return table.groupby([*kinds, "conditions"]).size().reset_index(name="rows")
+
+    tables = [RECORDINGS, diagnosis_tables(model_id, [])[0]]
+    dtypes = dict.fromkeys(kinds, "str") | {"conditions": "int64", "rows": "int64"}
+    return summarised(snapshot, f"standings_{model_id}", tables, count, dtypes)
 
 
 def read_diagnoses(
@@ -67,13 +100,11 @@ def read_diagnoses(
     """`status`, `reason`, `labels`, `scored` and `p_<class>` of the scored recordings, by row."""
     classes = read_card(snapshot, model_id)["classes"]
     table = diagnosis_tables(model_id, classes)[0]
-    rows = scored_rows(snapshot, model_id)
-    if recordings is not None:
-        rows = rows[np.isin(rows, recordings)]
+    rows = scored_rows(snapshot, model_id, recordings)
     frame = table.read(snapshot, ["status", "reason", "labels", "scored"], rows)
     frame = frame.rename_axis("recording")
     names = [f"p_{name}" for name in classes]
-    frame[names] = table.array(snapshot, "probability", rows) if len(rows) else np.nan
+    frame[names] = table.array(snapshot, "probability", rows)
     return frame
 
 
@@ -86,6 +117,6 @@ def read_pattern_diagnoses(
     snapshot: Snapshot, model_id: str, patterns: ArrayLike
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """Probability and the decoded set, each (pattern, class), for patterns of scored recordings."""
-    table = diagnosis_tables(model_id, [])[1]
+    table = diagnosis_tables(model_id, read_card(snapshot, model_id)["classes"])[1]
     probability = table.array(snapshot, "pattern_probability", patterns)
     return probability, table.array(snapshot, "named", patterns)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.store.recordings import rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, stored_rows
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.table import Column, TableSchema
 
@@ -22,9 +22,14 @@ MEMBERS = TableSchema(
 _SPACE = "families/space"
 
 
-def read_members(snapshot: Snapshot) -> pandas.DataFrame:
-    """`family` and `distance` of every stored recording, by row."""
-    return MEMBERS.read(snapshot).reindex(rows_in_state(snapshot, "stored"), fill_value=0)
+def read_members(snapshot: Snapshot, among: ArrayLike) -> pandas.DataFrame:
+    """`family` and `distance` of the stored recordings among these, by row."""
+    return MEMBERS.read(snapshot, rows=stored_rows(snapshot, among))
+
+
+def unplaced_rows(snapshot: Snapshot) -> NDArray[np.int64]:
+    later = np.arange(MEMBERS.length(snapshot), RECORDINGS.length(snapshot))
+    return stored_rows(snapshot, np.append(MEMBERS.find(snapshot, "family", [0]), later))
 
 
 def family_count(snapshot: Snapshot) -> int:

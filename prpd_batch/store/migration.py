@@ -8,10 +8,13 @@ from prpd_batch.store.patterns import add_timed_images
 from prpd_batch.store.snapshot import Snapshot
 
 FORMAT_VERSION = 2
+_OUTDATED = "alarms/conditions"  # now under `derived`, where the next update makes it
 
 
 def migrate(snapshot: Snapshot) -> None:
     if snapshot.format_version == 1:
+        if snapshot.group(_OUTDATED) is not None:
+            del snapshot.require_group("")[_OUTDATED]
         for path in snapshot.array_paths():
             _add_checksums(snapshot, path)
         add_timed_images(snapshot)

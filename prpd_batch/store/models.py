@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.errors import UsageError
-from prpd_batch.store.recordings import RECORDINGS, key_of_hash, rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, in_state, key_of_hash
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.summaries import summarised
 from prpd_batch.store.table import TEXT, Column, TableSchema
 
 STARTER = "starter"  # the id of the model in the package
@@ -55,10 +57,24 @@ def read_split(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
 
 def rows_in_split(snapshot: Snapshot, model_id: str) -> NDArray[np.int64]:
     """The recordings with the content of one in the split: copies and replaced rows too."""
-    hashes = _split_table(model_id).array(snapshot, "hash").tolist()
-    keys = np.array([key_of_hash(text) for text in hashes], np.uint64)
-    rows = rows_in_state(snapshot, "stored", "copy", "superseded")
-    return rows[np.isin(RECORDINGS.array(snapshot, "hash_key")[rows], keys)]
+    split = _split_table(model_id)
+    if not (stamps := split.stamps(snapshot)):
+        return np.empty(0, np.int64)
+
+    @cache
+    def keys() -> NDArray[np.uint64]:
+        return np.array(list(map(key_of_hash, split.array(snapshot, "hash"))), np.uint64)
+
+    def members(rows: range) -> pandas.DataFrame:
+        found = rows[0] + np.flatnonzero(
+            np.isin(RECORDINGS.array(snapshot, "hash_key", rows), keys())
+        )
+        return pandas.DataFrame({"row": in_state(snapshot, found, "stored", "copy", "superseded")})
+
+    found = summarised(
+        snapshot, f"split_{model_id}", [RECORDINGS], members, {"row": "int64"}, stamps
+    )
+    return found["row"].to_numpy()
 
 
 def model_ids(snapshot: Snapshot) -> list[str]:

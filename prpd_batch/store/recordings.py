@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC
+from typing import Any
 
 import numpy as np
 import pandas
@@ -9,10 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.errors import Rejection
 from prpd_batch.store.snapshot import Snapshot
-from prpd_batch.store.table import CHUNK_ROWS, TEXT, TIME, Column, TableSchema
+from prpd_batch.store.summaries import summarised
+from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
 from prpd_batch.store.timing import TIMING
 
 STATES = ("stored", "copy", "rejected", "unrecognised", "superseded")
+UNSTORED = ("copy", "rejected", "unrecognised")
 
 # "{unit}" stands for the row's own `unit`: C, V or a.u.
 QUANTITIES = {
@@ -46,7 +49,7 @@ RECORDINGS = TableSchema(
     "recording",
     {
         "archive": Column(TEXT, "root of the archive"),
-        "path": Column(TEXT, "path under the root"),
+        "path": Column(TEXT, "path under the root", indexed=True),
         "format": Column(TEXT, "name of its reader"),
         "size_bytes": Column("int64", "size of all its files", "bytes"),
         "hash": Column(TEXT, "XXH3-128 of the pulses, the same for a copy"),
@@ -54,7 +57,7 @@ RECORDINGS = TableSchema(
         "reason": Column(TEXT, "name of the reason for rejection"),
         "message": Column(TEXT, "why it is not stored, or what was set aside"),
         "ingested": Column(TIME, "when the row was added"),
-        "asset": Column(TEXT, "asset"),
+        "asset": Column(TEXT, "asset", indexed=True),
         "channel": Column(TEXT, "channel"),
         "time": Column(TIME, "start of the recording"),
         "time_source": Column(TEXT, "manifest, stem, file, folder or mtime"),
@@ -91,19 +94,72 @@ def key_of_hash(digest: str) -> int:
 
 
 def rows_in_state(snapshot: Snapshot, *states: str) -> NDArray[np.int64]:
-    codes = RECORDINGS.array(snapshot, "state")
-    return np.flatnonzero(np.isin(codes, [STATES.index(state) for state in states]))
+    return RECORDINGS.find(snapshot, "state", states)
 
 
-def read_recordings(snapshot: Snapshot, columns: Iterable[str]) -> pandas.DataFrame:
+def in_state(snapshot: Snapshot, rows: ArrayLike, *states: str) -> NDArray[np.int64]:
+    """Those of `rows` that are in one of these states."""
+    codes = RECORDINGS.array(snapshot, "state", rows)
+    return np.asarray(rows, np.int64)[np.isin(codes, [STATES.index(state) for state in states])]
+
+
+def stored_rows(snapshot: Snapshot, among: ArrayLike | None = None) -> NDArray[np.int64]:
+    return (
+        rows_in_state(snapshot, "stored") if among is None else in_state(snapshot, among, "stored")
+    )
+
+
+def is_lost(rows: Any) -> Any:
+    """Of a table or a row: it was stored, but its images were damaged.
+
+    Until it is read again or removed it counts as undiagnosed, so its absence closes no alarm.
+    """
+    return (rows["state"] == "rejected") & (rows["pattern_count"] > 0)
+
+
+def read_recordings(
+    snapshot: Snapshot, columns: Iterable[str], among: ArrayLike | None = None
+) -> pandas.DataFrame:
     """The stored recordings, by row number: no copies, rejected files or superseded rows."""
-    return RECORDINGS.read(snapshot, columns).iloc[rows_in_state(snapshot, "stored")]
+    return RECORDINGS.read(snapshot, columns, stored_rows(snapshot, among))
 
 
-def read_current(snapshot: Snapshot, columns: Iterable[str]) -> pandas.DataFrame:
-    """All rows but the superseded, with their state."""
-    rows = RECORDINGS.read(snapshot, ["state", *columns])
+def read_current(snapshot: Snapshot, columns: Iterable[str], among: ArrayLike) -> pandas.DataFrame:
+    """Those of the rows that are not superseded, with their state."""
+    rows = RECORDINGS.read(snapshot, ["state", *columns], among)
     return rows[rows["state"] != "superseded"]
+
+
+def census(snapshot: Snapshot) -> pandas.DataFrame:
+    """How many `rows` each `chunk` has of each kind, and when the last was `ingested`, in ns."""
+    kinds = ["state", "archive", "origin", "labels", "label_source"]
+
+    def count(rows: range) -> pandas.DataFrame:
+        table = RECORDINGS.read(snapshot, kinds, rows)
+        table["ingested"] = RECORDINGS.array(snapshot, "ingested", rows)
+        return table.groupby(kinds)["ingested"].agg(rows="size", ingested="max").reset_index()
+
+    dtypes = dict.fromkeys(kinds, "str") | {"rows": "int64", "ingested": "int64"}
+    return summarised(snapshot, "census", [RECORDINGS], count, dtypes)
+
+
+def own_labels_in(table: pandas.DataFrame) -> "pandas.Series[str]":
+    """The labels that count as truth: empty where they are inherited from a family."""
+    return table["labels"].mask(table["label_source"] == "family", "")
+
+
+def read_own_labels(snapshot: Snapshot, among: ArrayLike | None = None) -> "pandas.Series[str]":
+    """Of the stored recordings that have labels of their own, by row."""
+
+    def labelled(rows: ArrayLike) -> "pandas.Series[str]":
+        labels = own_labels_in(read_recordings(snapshot, ["labels", "label_source"], rows))
+        return labels[labels != ""]
+
+    if among is not None:
+        return labelled(among)
+    counts = census(snapshot)
+    chunks = RECORDINGS.chunk_at(snapshot, counts["chunk"][own_labels_in(counts) != ""])
+    return pandas.concat(map(labelled, chunks or [range(0)]))
 
 
 def read_rejections(snapshot: Snapshot) -> dict[int, Rejection]:
@@ -118,9 +174,9 @@ def read_rejections(snapshot: Snapshot) -> dict[int, Rejection]:
     }
 
 
-def read_unstored(snapshot: Snapshot) -> pandas.DataFrame:
+def read_unstored(snapshot: Snapshot, states: Iterable[str] = UNSTORED) -> pandas.DataFrame:
     """Each file of an archive that is no stored recording: a copy, rejected or unrecognised."""
-    rows = rows_in_state(snapshot, "copy", "rejected", "unrecognised")
+    rows = rows_in_state(snapshot, *states)
     names = ["archive", "path", "state", "reason", "message", "size_bytes", "ingested"]
     table = RECORDINGS.read(snapshot, names, rows).astype({"state": "str"})
     table["reason"] = table["reason"].mask(table["reason"] == "", table["state"])
@@ -138,12 +194,6 @@ def read_formats(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
 
 def read_setups(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
     """Each recording's measuring chain: the manifest's name, else its archive, format and unit."""
-    # In parts, since putting the names together takes several times their size.
-    parts = np.array_split(np.asarray(rows, np.int64), np.size(rows) // (2 * CHUNK_ROWS) + 1)
-    return pandas.concat([_setups(snapshot, part) for part in parts])
-
-
-def _setups(snapshot: Snapshot, rows: ArrayLike) -> "pandas.Series[str]":
     table = RECORDINGS.read(snapshot, ["setup", "archive", "unit", "origin"], rows)
     formats = read_formats(snapshot, rows).to_numpy(str)
     default = table["archive"] + " (" + formats + ", " + table["unit"].astype("str") + ")"

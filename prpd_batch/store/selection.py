@@ -3,7 +3,8 @@
 A pandas MultiIndex would refuse lists of assets and slices of time.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,23 @@ from xarray.core.indexing import IndexSelResult
 
 from prpd_batch.pd.units import parse_scale
 
+_ROWS_AT_ONCE, _MOST_LOOKED_UP = 2**20, 16
+
+type Positions = NDArray[np.int64]
+
 
 class FilterIndex(xr.Index):
-    """`sel` keeps the rows that match every label, in their order, and keeps the dimension."""
+    """`sel` keeps the rows that match every label, in their order, and keeps the dimension.
 
-    def __init__(self, variables: Mapping[Any, Any]) -> None:
-        self._variables = dict(variables)
+    `find` gives the positions that have a coordinate's label, or None if they must be searched.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[Any, Any],
+        find: Callable[[str, Any], Positions | None] | None = None,
+    ) -> None:
+        self._variables, self._find = dict(variables), find
         self._dimension = next(iter(variables.values())).dims[0]
 
     @classmethod
@@ -41,14 +53,51 @@ class FilterIndex(xr.Index):
         return type(self)(picked) if all(v.ndim == 1 for v in picked.values()) else None
 
     def equals(self, other: xr.Index, *, exclude: Any = None) -> bool:
+        if self._find and self._find is getattr(other, "_find", None):
+            return True
         theirs = getattr(other, "_variables", {})
         return all(n in theirs and v.equals(theirs[n]) for n, v in self._variables.items())
 
     def sel(self, labels: dict[Any, Any], method: Any = None, tolerance: Any = None) -> Any:
         if method is not None:
             raise ValueError("Select by exact labels, lists or slices, without `method`.")
-        masks = [_matches(name, self._variables[name].values, labels[name]) for name in labels]
-        return IndexSelResult({self._dimension: np.flatnonzero(np.logical_and.reduce(masks))})
+        looked_up = {name: self._look_up(name, labels[name]) for name in labels}
+        found = [rows for rows in looked_up.values() if rows is not None]
+        rows = reduce(np.intersect1d, found) if found else None
+        for name in (name for name in labels if looked_up[name] is None):
+            rows = self._search(name, labels[name], rows)
+        return IndexSelResult({self._dimension: rows})
+
+    def _look_up(self, name: str, label: Any) -> Positions | None:
+        if not self._find or isinstance(label, slice) or not 0 < np.size(label) <= _MOST_LOOKED_UP:
+            return None
+        found = []
+        for one in np.ravel(label):
+            if (rows := self._find(name, one)) is None:
+                return None
+            if not len(rows):
+                raise KeyError(f"No row has {name} {one!s}.")
+            found.append(rows)
+        return np.unique(np.concatenate(found))
+
+    def _search(self, name: str, label: Any, among: Positions | None) -> Positions:
+        """A label that no row has at all is an error, but not one that only `among` lacks."""
+        variable = self._variables[name]
+        every = np.arange(len(variable)) if among is None else among
+        labels = [label] if isinstance(label, slice) else list(np.ravel(label))
+        found, unmet = [], dict(enumerate(labels))
+        for rows in np.array_split(every, len(every) // _ROWS_AT_ONCE + 1):
+            values, is_wanted = variable[rows].values, np.zeros(len(rows), bool)
+            for number, one in enumerate(labels):
+                is_wanted |= (matches := _matches(values, one))
+                if matches.any() or isinstance(one, slice):
+                    unmet.pop(number, None)
+            found.append(rows[is_wanted])
+        if unmet and among is None:
+            raise KeyError(f"No row has {name} {next(iter(unmet.values()))!s}.")
+        if unmet:
+            self._search(name, list(unmet.values()), None)
+        return np.concatenate(found)
 
 
 class FilterTree(xr.DataTree):
@@ -60,7 +109,7 @@ class FilterTree(xr.DataTree):
         return type(self)(self.to_dataset().sel(indexers, *args, **kwargs), name=self.name)
 
 
-def _matches(name: str, values: NDArray[Any], label: Any) -> NDArray[np.bool_]:
+def _matches(values: NDArray[Any], label: Any) -> NDArray[np.bool_]:
     if isinstance(label, slice):
         inside = np.ones(len(values), bool)
         if label.start is not None:
@@ -68,14 +117,8 @@ def _matches(name: str, values: NDArray[Any], label: Any) -> NDArray[np.bool_]:
         if label.stop is not None:
             inside &= values <= _bounds(values, label.stop)[1]
         return inside
-    found = np.zeros(len(values), bool)
-    for one in np.ravel(label):
-        low, high = _bounds(values, one)
-        matches = values == low if low is high else (values >= low) & (values <= high)
-        if not matches.any():
-            raise KeyError(f"No row has {name} {one!s}.")
-        found |= matches
-    return found
+    low, high = _bounds(values, label)
+    return np.asarray(values == low if low is high else (values >= low) & (values <= high))
 
 
 def _bounds(values: NDArray[Any], label: Any) -> tuple[Any, Any]:

@@ -1,20 +1,36 @@
-"""Tables: a group of one-dimensional arrays that grow together."""
+"""Tables: a group of one-dimensional arrays that grow together.
 
-from collections.abc import Iterable, Mapping
+Chunks are read and written directly, since Zarr's overhead would cost more than the data does.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas
+import xxhash
+from numcodecs import Blosc, VLenUTF8, blosc
 from numpy.typing import ArrayLike, NDArray
 from zarr.codecs import BloscCodec
 
-from prpd_batch.store.checksums import CHECKSUM
+from prpd_batch.errors import DamagedError
+from prpd_batch.store.checksums import CHECKSUM, Bytes
 from prpd_batch.store.snapshot import Snapshot
 
 TEXT, TIME = "T", "datetime64[ns]"
+TIME_UNITS = "nanoseconds since 1970-01-01"
 CHUNK_ROWS = 32_768
+DERIVED = "derived"  # the group for what only saves time: it can be deleted at any commit
+STAMPS = "stamps"  # a table's attribute: for each chunk, a word that changes with its rows
+UNSTAMPED = "unstamped"  # that of a chunk which has not been written since format 1
+_SIEVE_BITS = 2**20
+_READERS = ThreadPoolExecutor(4, "prpd-table")
+
+type Rows = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,7 @@ class Column:
     description: str
     units: str = ""
     across: tuple[str, int] | None = None  # the name and length of a second dimension
+    indexed: bool = False  # text that `find` is to be quick on
 
     @cached_property
     def blank(self) -> Any:
@@ -49,7 +66,7 @@ class Column:
         if self.units:
             attrs["units"] = self.units
         if self.dtype == TIME:
-            attrs |= {"units": "nanoseconds since 1970-01-01", "time_zone": "UTC"}
+            attrs |= {"units": TIME_UNITS, "time_zone": "UTC"}
         if isinstance(self.dtype, tuple):
             attrs["choices"] = list(self.dtype)
         return attrs
@@ -65,8 +82,32 @@ class Column:
         if isinstance(self.dtype, tuple):
             return pandas.Categorical.from_codes(stored, pandas.Index(self.dtype))
         if self.dtype == TEXT:
-            return pandas.array(stored.astype(object), "str")
+            return pandas.array(stored, "str")
         return stored.view(TIME) if self.dtype == TIME else stored
+
+    def blanks(self, count: int) -> NDArray[Any]:
+        """As they are stored. Text is held as Python strings."""
+        if self.dtype == TEXT:
+            return np.full(count, "", object)
+        return np.full((count, *self.width), self.stored_blank)
+
+    def pack(self, chunk: NDArray[Any]) -> bytes:
+        data = VLenUTF8().encode(chunk) if self.dtype == TEXT else chunk
+        return bytes(Blosc("zstd", 1, Blosc.SHUFFLE).encode(data))
+
+    def unpack(self, packed: Bytes, at: Rows | slice) -> NDArray[Any]:
+        data = blosc.decompress(packed)
+        if self.dtype != TEXT:
+            return np.frombuffer(data, self.stored_blank.dtype).reshape(-1, *self.width)[at]
+        # Making every string is slow. Where all are one, or of one length, few need be made.
+        count, size = np.frombuffer(data, "<u4", 2).tolist()
+        if len(data) == 4 + count * (4 + size):
+            cells = np.frombuffer(data, [("size", "<u4"), ("text", f"V{size}")], offset=4)
+            if data.endswith(data[4 : -4 - size]):
+                return np.array([data[8 : 8 + size].decode()], object).repeat(len(cells[at]))
+            if len(cells[at]) < count // 8 and (cells["size"] == size).all():
+                return np.array([text.decode() for text in cells["text"][at].tolist()], object)
+        return VLenUTF8().decode(data)[at]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -76,6 +117,11 @@ class TableSchema:
     path: str
     dimension: str
     columns: Mapping[str, Column]
+    small_chunks: bool = False  # for long texts, of which a night changes a few
+
+    @property
+    def chunk_rows(self) -> int:
+        return -(-CHUNK_ROWS // 64) if self.small_chunks else CHUNK_ROWS
 
     def length(self, snapshot: Snapshot) -> int:
         return int(snapshot.attrs(self.path).get("rows", 0))
@@ -84,16 +130,29 @@ class TableSchema:
         """A column that is newer than the store is blank, until the table is next written."""
         return snapshot.has_array(f"{self.path}/{name}")
 
+    def chunks(self, snapshot: Snapshot) -> list[range]:
+        """The rows of each chunk."""
+        rows, step = range(self.length(snapshot)), self.chunk_rows
+        return [rows[start : start + step] for start in rows[::step]]
+
+    def chunk_at(self, snapshot: Snapshot, numbers: Iterable[int]) -> list[range]:
+        """The rows of each of these chunks, once and in order."""
+        chunks = self.chunks(snapshot)
+        return [chunks[number] for number in sorted(set(numbers))]
+
+    def stamps(self, snapshot: Snapshot) -> list[str]:
+        """For each chunk, a word that changes whenever its rows do."""
+        attrs = snapshot.attrs(self.path)
+        stamps = list(attrs.get(STAMPS, []))
+        return stamps + [UNSTAMPED] * (-(-attrs.get("rows", 0) // self.chunk_rows) - len(stamps))
+
     def array(self, snapshot: Snapshot, name: str, rows: ArrayLike | None = None) -> NDArray[Any]:
-        """One column as it is stored: all of it, or `rows` in the order given."""
-        if not self.has(snapshot, name):
-            column = self.columns[name]
-            shape = (self.length(snapshot) if rows is None else np.size(rows), *column.width)
-            return np.full(shape, column.stored_blank)
-        array = snapshot.array(f"{self.path}/{name}")
-        if rows is None:
-            return np.asarray(array[...])
-        return np.asarray(array.oindex[np.asarray(rows, np.int64)])
+        """One column as it is stored: all of it, or `rows` in the order given.
+
+        Rows beyond the table's end are blank.
+        """
+        numbers = self._numbers(snapshot, rows)
+        return self._gather(snapshot, name, len(numbers), self._by_chunk(numbers))
 
     def read(
         self, snapshot: Snapshot, names: Iterable[str] | None = None, rows: ArrayLike | None = None
@@ -101,13 +160,41 @@ class TableSchema:
         """One-dimensional columns (all, by default), indexed by row number."""
         if names is None:
             names = [name for name, column in self.columns.items() if column.across is None]
-        numbers = np.arange(self.length(snapshot)) if rows is None else np.asarray(rows, np.int64)
-        data = {}
-        for name in names:
-            column = self.columns[name]
-            stored = self.array(snapshot, name, rows) if len(numbers) else column.encode([])
-            data[name] = column.decode(stored)
+        numbers = self._numbers(snapshot, rows)
+        places = self._by_chunk(numbers)
+        data = {
+            name: self.columns[name].decode(self._gather(snapshot, name, len(numbers), places))
+            for name in names
+        }
         return pandas.DataFrame(data, index=pandas.Index(numbers, name=self.dimension), copy=False)
+
+    def where(
+        self, snapshot: Snapshot, name: str, test: Callable[[NDArray[Any]], ArrayLike]
+    ) -> Rows:
+        """The rows whose stored values pass a test, which is given one chunk at a time."""
+
+        def search(rows: range) -> Rows:
+            chunk = self._chunk(snapshot, name, rows[0] // self.chunk_rows, slice(len(rows)))
+            return np.flatnonzero(test(chunk)) + rows[0]
+
+        return np.concatenate([np.empty(0, np.int64), *_each(search, self.chunks(snapshot))])
+
+    def find(self, snapshot: Snapshot, name: str, values: ArrayLike) -> Rows:
+        """The rows that hold any of these whole numbers, words or texts, in order."""
+        column = self.columns[name]
+        if not len(wanted := column.encode(values)):
+            return np.empty(0, np.int64)
+        if column.dtype != TEXT:
+            return self.where(snapshot, name, _is_among(wanted))
+        if self._index.has(snapshot, name):
+            return self._index.find(snapshot, name, _digests(wanted))
+        return self.where(snapshot, name, lambda texts: pandas.Index(texts).isin(wanted))
+
+    def digests(self, snapshot: Snapshot, name: str, rows: ArrayLike) -> NDArray[np.uint64]:
+        """A number for each text, the same for the same text."""
+        if self._index.has(snapshot, name):
+            return self._index.array(snapshot, name, rows)
+        return _digests(self.array(snapshot, name, rows))
 
     def append(self, snapshot: Snapshot, values: Mapping[str, Any] | pandas.DataFrame) -> None:
         count = len(values[str(next(iter(values)))])
@@ -117,17 +204,28 @@ class TableSchema:
         self, snapshot: Snapshot, rows: ArrayLike, values: Mapping[str, Any] | pandas.DataFrame
     ) -> None:
         """Set the given columns of `rows`, growing the table to hold them."""
-        rows = np.asarray(rows, np.int64)
-        if not len(rows):
+        if not len(numbers := self._numbers(snapshot, rows)):
             return
-        self.grow(snapshot, int(rows.max()) + 1)
-        run = slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows
+        known = self.length(snapshot)
+        self.grow(snapshot, int(numbers.max()) + 1)
+        places, changed, digests = self._by_chunk(numbers), set(), {}
         for name in map(str, values):
-            encoded = self.columns[name].encode(values[name])
-            snapshot.array(f"{self.path}/{name}").oindex[run] = encoded
+            column = self.columns[name]
+            encoded = column.encode(values[name])
+            encoded = encoded.astype(object) if column.dtype == TEXT else encoded
+            encoded = np.broadcast_to(encoded, (len(numbers), *column.width))
+            for number, at, given in places:
+                if self._write_chunk(snapshot, name, number, at, encoded[given], known):
+                    changed.add(number)
+            if column.indexed:
+                digests[name] = _digests(encoded)
+        if digests:
+            self._index.write(snapshot, numbers, digests)
+        if changed:  # which also makes two writers of one table conflict
+            snapshot.set_attrs(self.path, {STAMPS: _restamped(self.stamps(snapshot), changed)})
 
     def grow(self, snapshot: Snapshot, length: int = 0) -> None:
-        """Make the table at least this long, creating it if need be."""
+        """Make the table at least this long, creating it and its index if need be."""
         group = snapshot.require_group(self.path)
         known = self.length(snapshot)
         length = max(length, known)
@@ -137,7 +235,7 @@ class TableSchema:
                 group.create_array(
                     name,
                     shape=(length, *column.width),
-                    chunks=(CHUNK_ROWS, *column.width),
+                    chunks=(self.chunk_rows, *column.width),
                     dtype=dtype,
                     fill_value=np.nan if dtype.kind == "f" else None,
                     compressors=[BloscCodec(cname="zstd", clevel=1), CHECKSUM],
@@ -150,5 +248,118 @@ class TableSchema:
                 array.resize((length, *array.shape[1:]))
             if array.attrs.get("choices") != column.attrs().get("choices"):
                 array.update_attributes(column.attrs())
-        # Written even when unchanged, so that two writers of one table always conflict.
-        group.update_attributes({"rows": length})
+        if self._index.columns:
+            self._grow_index(snapshot, known, length)
+        longer = range(known // self.chunk_rows, -(-length // self.chunk_rows))
+        stamps = _restamped(self.stamps(snapshot), longer if length > known else ())
+        snapshot.set_attrs(self.path, {"rows": length, STAMPS: stamps})
+
+    @cached_property
+    def _index(self) -> "TableSchema":
+        """Digests of the indexed columns, row for row: numbers are far quicker to search."""
+        names = [name for name, column in self.columns.items() if column.indexed]
+        columns = {name: Column("uint64", f"digest of {name}") for name in names}
+        return TableSchema(f"{DERIVED}/{self.path}_index", self.dimension, columns)
+
+    def _grow_index(self, snapshot: Snapshot, known: int, length: int) -> None:
+        index = self._index
+        is_whole = all(index.has(snapshot, name) for name in index.columns)
+        if not is_whole or index.length(snapshot) != known:
+            snapshot.put(index.path, {}, {})
+            for rows in self.chunks(snapshot):
+                texts = {name: self.array(snapshot, name, rows) for name in index.columns}
+                index.write(snapshot, rows, {name: _digests(texts[name]) for name in texts})
+        index.grow(snapshot, length)
+
+    def _numbers(self, snapshot: Snapshot, rows: ArrayLike | None) -> Rows:
+        rows = range(self.length(snapshot)) if rows is None else rows
+        if isinstance(rows, range):
+            return np.arange(rows.start, rows.stop, rows.step)
+        return np.asarray(rows, np.int64)
+
+    def _by_chunk(self, rows: Rows) -> list[tuple[int, Rows, Rows | slice]]:
+        """Each chunk's number, the places in it, and the places among `rows` that those have."""
+        numbers, at = np.divmod(rows, self.chunk_rows)
+        order = None if (numbers[1:] >= numbers[:-1]).all() else numbers.argsort(kind="stable")
+        if order is not None:
+            numbers, at = numbers[order], at[order]
+        starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+        parts = map(slice, starts, [*starts[1:], len(rows)])
+        return [(int(numbers[p.start]), at[p], p if order is None else order[p]) for p in parts]
+
+    def _gather(
+        self,
+        snapshot: Snapshot,
+        name: str,
+        count: int,
+        places: list[tuple[int, Rows, Rows | slice]],
+    ) -> NDArray[Any]:
+        values = self.columns[name].blanks(count)
+        chunks = _each(lambda place: self._chunk(snapshot, name, place[0], place[1]), places)
+        for (_, _, given), chunk in zip(places, chunks, strict=True):
+            values[given] = chunk
+        return values
+
+    def _key(self, name: str, number: int) -> str:
+        return f"{self.path}/{name}/c/{number}" + "/0" * len(self.columns[name].width)
+
+    def _chunk(self, snapshot: Snapshot, name: str, number: int, at: Rows | slice) -> NDArray[Any]:
+        column = self.columns[name]
+        if (packed := snapshot.read_chunk(key := self._key(name, number))) is None:
+            return column.blanks(len(range(self.chunk_rows)[at] if isinstance(at, slice) else at))
+        try:
+            return column.unpack(packed, at)
+        except (RuntimeError, ValueError) as error:  # format 1 has no checksum to fail first
+            raise DamagedError(key) from error
+
+    def _write_chunk(
+        self, snapshot: Snapshot, name: str, number: int, at: Rows, values: NDArray[Any], known: int
+    ) -> bool:
+        """Returns whether it changed. One that is replaced whole is not read: it may be damaged."""
+        column, held = self.columns[name], min(known - number * self.chunk_rows, self.chunk_rows)
+        is_replaced = held > 0 and np.array_equal(at[:held], np.arange(held))
+        if is_replaced or held <= 0:
+            chunk = column.blanks(self.chunk_rows)
+        else:
+            chunk = self._chunk(snapshot, name, number, slice(None)).copy()
+        is_float = values.dtype.kind == "f"
+        if not is_replaced and np.array_equal(chunk[at], values, equal_nan=is_float):
+            return False
+        chunk[at] = values
+        snapshot.write_chunk(self._key(name, number), column.pack(chunk))
+        return True
+
+
+def _each[T, R](function: Callable[[T], R], parts: list[T]) -> Iterator[R]:
+    """Side by side where there are many, which hides the wait for a disk or for S3."""
+    return _READERS.map(function, parts) if len(parts) > 2 else map(function, parts)
+
+
+def _is_among(wanted: NDArray[Any]) -> Callable[[NDArray[Any]], NDArray[np.bool_]]:
+    """`np.isin`, prepared once for many chunks."""
+    wanted = np.unique(wanted)
+    if len(wanted) == 1:
+        return lambda values: values == wanted[0]
+    sieve = np.zeros(_SIEVE_BITS, np.bool_)
+    sieve[wanted.astype(np.int64) & _SIEVE_BITS - 1] = True
+
+    def test(values: NDArray[Any]) -> NDArray[np.bool_]:
+        found = sieve.take(values.astype(np.int64) & _SIEVE_BITS - 1)
+        likely = values[found]
+        found[found] = wanted.take(wanted.searchsorted(likely), mode="clip") == likely
+        return found
+
+    return test
+
+
+def _digests(texts: NDArray[Any]) -> NDArray[np.uint64]:
+    """0 for the empty text, as for a row never written."""
+    codes, distinct = pandas.factorize(texts.astype(object, copy=False))
+    digests = [xxhash.xxh3_64_intdigest(text.encode()) if text else 0 for text in distinct]
+    return np.array(digests, np.uint64)[codes]
+
+
+def _restamped(stamps: list[str], chunks: Iterable[int]) -> list[str]:
+    for number in sorted(chunks):
+        stamps[number : number + 1] = [secrets.token_urlsafe(6)]
+    return stamps

@@ -46,7 +46,7 @@ def telling_patterns(
     judged = patterns["windows"] > 1
     evidence = pandas.Series(0.0, patterns.index)
     if model_id and judged.any():
-        judged &= patterns["recording"].isin(scored_rows(snapshot, model_id))
+        judged &= patterns["recording"].isin(scored_rows(snapshot, model_id, recordings))
         probability, _ = read_pattern_diagnoses(snapshot, model_id, patterns.index[judged])
         evidence[judged] = np.nansum(probability[:, :-1], axis=1)
     best = evidence.groupby(patterns["recording"]).transform("idxmax")

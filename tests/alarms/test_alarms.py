@@ -13,6 +13,7 @@ from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.simulator.exports import export_path, write_export, write_manifest
 from prpd_batch.simulator.instrument import draw_instrument, record
 from prpd_batch.simulator.specimens import draw_specimen
+from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 from tests.alarms.site import TODAY, Site, brief
 from tests.exports import pulses
@@ -215,3 +216,38 @@ def test_one_source_of_two_grows_by_a_fitted_models_separation(trained, tmp_path
     assert "magnitude_doubled" in alarms["corona_air"].rules
     assert "magnitude_doubled" not in alarms["floating_sf6"].rules
     assert alarms["corona_air"].magnitude < 5e-9 < alarms["floating_sf6"].magnitude
+
+
+def lose(site, path):
+    """As `verify --repair` marks a recording whose images it cannot mend."""
+
+    def mark(snapshot):
+        cells = {"state": ["rejected"], "reason": ["lost"], "file_key": [0]}
+        RECORDINGS.write(snapshot, RECORDINGS.find(snapshot, "path", [path])[-1:], cells)
+
+    Store(site.store).write("Repair", mark)
+
+
+def test_a_lost_recording_closes_no_alarm_until_it_is_read_again_or_removed(site):
+    [path] = site.record("bay", -1, "void")
+    site.record("bay", 0)
+    site.ingest(charge_scales=["300pC"])
+    assert brief(site.night().announced) == [("bay", "void")]
+    lose(site, path)
+    assert not site.update().closed
+
+    site.archive = site.archive.rename(site.archive.with_name("moved"))
+    site.night()
+    assert site.open_alarms() == [("bay", "void")]
+    scales = prpd_batch.open_store(site.store)["patterns"]["charge_scale"].values
+    assert scales.tolist() == pytest.approx([3e-10] * 2)
+
+    lose(site, path)
+    (site.archive / path).write_bytes(b"damaged")
+    assert not site.night().closed
+    for file in (site.archive / path).parent.glob(f"{(site.archive / path).stem}.*"):
+        file.unlink()
+    assert site.ingest().missing == 1
+    assert not site.update().closed
+    prpd_batch.remove(path, store=site.store)
+    assert ("bay", "void") in brief(site.update().closed)

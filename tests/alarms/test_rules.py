@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from prpd_batch.alarms.findings import find
-from prpd_batch.alarms.history import DAY_NS, VERDICTS, History, follow, moment
+from prpd_batch.alarms.history import DAY_NS, VERDICTS, History, Memory, follow, moment, remember
 from prpd_batch.alarms.ledger import acknowledged, reconcile
 from prpd_batch.alarms.records import Asset
 from prpd_batch.alarms.settings import AlarmSettings, Quorum
-from prpd_batch.alarms.trends import sample, trend
+from prpd_batch.alarms.trends import trend
 from prpd_batch.alarms.wording import next_step
 
 SETTINGS = AlarmSettings()
@@ -42,9 +42,10 @@ def asset(
         certain=letters == "X",
         clipped=np.zeros(len(story), bool),
     )
-    channel, sightings = follow(history, SETTINGS)
+    remember(memory := Memory(history.channel, None), history, SETTINGS)
+    channel, sightings = follow(memory, SETTINGS)
     for track in channel.sources:
-        at = sample(sightings[track.source][track.seen_before :])
+        at = sightings[track.source].sample
         track.magnitude, track.rate_hz = (
             trend(
                 zip(

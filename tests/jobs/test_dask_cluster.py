@@ -5,11 +5,12 @@ import socket
 import sys
 
 import pytest
+from distributed import LocalCluster
 
 import prpd_batch
 from prpd_batch import PrpdError
 from tests.clusters import dask_cluster
-from tests.exports import content, write_fleet
+from tests.exports import content, recordings, write_fleet
 
 
 @pytest.fixture(scope="module")
@@ -67,3 +68,13 @@ def test_an_unreachable_scheduler_is_an_error(archive, store, monkeypatch):
         with pytest.raises(PrpdError, match="Cannot reach"):
             prpd_batch.ingest(write_fleet(archive, 1), store=store, scheduler=address)
     assert not store.exists()
+
+
+def test_a_cluster_that_starts_workers_only_for_tasks_does_the_work(archive, store):
+    options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    with LocalCluster(n_workers=0, dashboard_address=None, **options) as cluster:
+        cluster.adapt(minimum=0, maximum=2, interval="100ms")
+        done = prpd_batch.ingest(
+            write_fleet(archive, 5), store=store, scheduler=cluster.scheduler_address
+        )
+    assert done.added == len(recordings(store)) == 5

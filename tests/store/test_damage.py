@@ -71,7 +71,7 @@ def test_damaged_images_come_back_from_an_earlier_commit_or_the_archive(site, ar
     zero(shards(store))
     with pytest.raises(DamagedError):
         prpd_batch.plot_pattern(0, store=store)
-    with pytest.raises(ValueError, match="checksum"):
+    with pytest.raises(DamagedError):
         prpd_batch.open_store(store)["patterns"]["counts"].to_numpy()
 
     lost = prpd_batch.verify(repair=True, store=store).repair.lost_recordings

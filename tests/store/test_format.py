@@ -16,7 +16,8 @@ def test_the_schema_is_the_committed_one(trained, tmp_path):
     """A change here needs a new format version and a migration, unless it only adds."""
     found = {}
     for path, node in Store(trained).read().group("").members(max_depth=None):
-        if hasattr(node, "dtype") and "/weights/" not in path and not path.startswith("reports"):
+        is_free = "/weights/" in path or path.startswith(("reports", "derived"))
+        if hasattr(node, "dtype") and not is_free:
             name = re.sub(r"superposed-\w+", "<id>", path)
             dims = ", ".join(node.metadata.dimension_names)
             choices = node.attrs.get("choices", "")

@@ -22,7 +22,9 @@ def expected(tmp_path):
     """Unpack the site into the working directory, and give what its store showed."""
     with tarfile.open(Path(__file__).parent / "released/format-1.tar.xz") as bundle:
         bundle.extractall(tmp_path, filter="data")
-    return json.loads((tmp_path / "expected.json").read_text())
+    shown = json.loads((tmp_path / "expected.json").read_text())
+    del shown["digests"]["/alarms/conditions/condition"]  # a cache, which the upgrade drops
+    return shown
 
 
 def brief(alarms):

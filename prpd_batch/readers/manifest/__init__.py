@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from prpd_batch.errors import UsageError
 from prpd_batch.pd.pulses import Pulses
 from prpd_batch.readers.manifest import cells, names, times
-from prpd_batch.readers.manifest.matching import match
+from prpd_batch.readers.manifest.matching import Fits, best_fits, fits, match
 from prpd_batch.readers.manifest.rows import Manifest
 from prpd_batch.readers.protocol import Entry, File, FileSet
 
@@ -38,16 +38,39 @@ def manifest_file(files: Mapping[str, File]) -> File | None:
     return files[found[0]] if found else None
 
 
+class Context(NamedTuple):
+    """What the description of one recording takes from the others of its archive."""
+
+    fits: Fits
+    orders: names.Orders
+
+    @classmethod
+    def of(cls, file_sets: Sequence[FileSet], manifest: Manifest | None) -> "Context":
+        orders = names.proven_orders([file_set.path for file_set in file_sets])
+        return cls(fits(manifest.rows, file_sets) if manifest else {}, orders)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Context"]) -> "Context":
+        return cls(best_fits(part.fits for part in parts), set().union(*(p.orders for p in parts)))
+
+
 def describe(
-    file_sets: Sequence[FileSet], manifest: Manifest | None
+    file_sets: Sequence[FileSet], manifest: Manifest | None, whole: Context | None = None
 ) -> tuple[list[Entry], list[str]]:
-    """An entry for each recording, and notes on what is in doubt or looks like a mistake."""
+    """An entry for each recording, and notes on what is in doubt or looks like a mistake.
+
+    `whole` is the context of their archive, if they are only a part of it.
+    """
     said: list[dict[str, Any]] = [{}] * len(file_sets)
     notes = []
     if manifest:
-        said, unmatched = match(manifest.name, manifest.rows, file_sets)
+        said, unmatched = match(
+            manifest.name, manifest.rows, file_sets, whole.fits if whole else None
+        )
         notes = manifest.notes + unmatched
-    named = names.read_names([file_set.path for file_set in file_sets])
+    named = names.read_names(
+        [file_set.path for file_set in file_sets], whole.orders if whole else None
+    )
     entries = list(map(_entry, file_sets, said, named))
     return entries, notes + names.doubts(named, entries)
 

@@ -4,10 +4,9 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 from prpd_batch.errors import UsageError
@@ -21,19 +20,51 @@ _ABSOLUTE = re.compile(r"/|\w:/|\w+://")
 # How specific a row is: the folders that it spells out, then the rest of its literal text.
 type Rank = tuple[int, int]
 _ONE_RECORDING: Rank = (1_000_000, 0)
+# The ways to read a row's path, of which the first that fits anything in the archive counts:
+# the leading folders that are dropped, what the rest is, and whether its letter case differs.
+type Way = tuple[int, int, bool]
+_FILE, _FOLDER, _STEM, _GLOB, _NAME = range(5)
+_ANYWHERE = 1_000_000
+# By a row's number, its way and how many different stems that fits.
+type Fits = dict[int, tuple[Way, int]]
+
+
+def fits(rows: list[Row], file_sets: Sequence[FileSet]) -> Fits:
+    """How the rows fit these recordings, which may be a part of the archive."""
+    index = _Index(file_sets, rows)
+    best = ((row.number, next(index.find(row.path), None)) for row in rows)
+    return {number: (found[0], index.stems(found[2])) for number, found in best if found}
+
+
+def best_fits(parts: Iterable[Fits]) -> Fits:
+    """How the rows fit a whole archive."""
+    best: Fits = {}
+    for part in parts:
+        for number, (way, stems) in part.items():
+            known, others = best.get(number, (way, 0))
+            if way <= known:
+                best[number] = way, stems + others * (way == known)
+    return best
 
 
 def match(
-    name: str, rows: list[Row], file_sets: Sequence[FileSet]
+    name: str, rows: list[Row], file_sets: Sequence[FileSet], whole: Fits | None
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """Each recording's values, by column from its most specific row, and notes on unused rows."""
-    index = _Index(file_sets, [row.path for row in rows if _WILDCARD.search(row.path)])
+    """Each recording's values, by column from its most specific row, and notes on unused rows.
+
+    If the recordings are a part of an archive, `whole` is how the rows fit all of it.
+    """
+    index = _Index(file_sets, rows)
     ranked: dict[Rank, list[tuple[Row, list[int]]]] = {}
     notes = []
     for row in rows:
-        rank, hits = index.find(row.path)
-        if hits:
-            ranked.setdefault(rank, []).append((row, hits))
+        way, rank, hits = next(index.find(row.path), (None, (0, 0), []))
+        best, stems = (
+            (way, index.stems(hits)) if whole is None else whole.get(row.number, (None, 0))
+        )
+        if best and (best[1] != _NAME or stems == 1):  # a bare name must be of one recording
+            if way == best:
+                ranked.setdefault(rank, []).append((row, hits))
         elif row.path and not row.path.startswith("#"):
             notes.append(f"{name} row {row.number}: '{row.path}' matches no file to ingest.")
         elif row.values and not row.path:
@@ -94,8 +125,8 @@ def _matches(parts: list[str], names: list[str]) -> bool:
 class _Index:
     """The recordings by path, whatever the letter case. Only the look-ups in use are built."""
 
-    def __init__(self, file_sets: Sequence[FileSet], globs: list[str]) -> None:
-        self._file_sets, self._globs = file_sets, globs
+    def __init__(self, file_sets: Sequence[FileSet], rows: list[Row]) -> None:
+        self._file_sets, self._rows = file_sets, rows
         self._by_stem: dict[str, list[int]] = {}
         for number, file_set in enumerate(file_sets):
             for stem in {_fold(_stem(file.path)) for file in file_set.files}:
@@ -107,60 +138,66 @@ class _Index:
         return sorted((_fold(file.path), n) for n, file_set in numbered for file in file_set.files)
 
     @cached_property
-    def _folders(self) -> set[str]:
-        leaves = {stem.rpartition("/")[0] for stem in self._by_stem}
-        return {folder for leaf in leaves for folder in accumulate(leaf.split("/"), "{}/{}".format)}
-
-    @cached_property
     def _stems_by_name(self) -> dict[str, list[str]]:
         stems: dict[str, list[str]] = {}
         for stem in self._by_stem:
             stems.setdefault(stem.rpartition("/")[2], []).append(stem)
         return stems
 
-    def find(self, written: str) -> tuple[Rank, list[int]]:
-        if hits := self._recording(written):
-            return _ONE_RECORDING, hits
+    def find(self, written: str) -> Iterator[tuple[Way, Rank, list[int]]]:
+        """Each way in which a row's path fits some recordings, the best first."""
         if not written:
-            return (0, 0), []
+            return
+        yield from self._spelt(written, -1, _FILE, _ONE_RECORDING, self._with_file(written))
         written = written.strip('"').replace("\\", "/")
         parts = [part for part in written.split("/") if part not in ("", ".")]
         # The root's own place is not known here, so an absolute path is matched by its end.
-        starts = range(len(parts) or 1) if _ABSOLUTE.match(written) else [0]
-        for start in starts:
-            path = "/".join(parts[start:])
-            if hits := self._recording(path):
-                return _ONE_RECORDING, hits
-            if hits := self._folder(path):
-                return (len(parts) - start, 0), hits
+        for start in range(len(parts) or 1) if _ABSOLUTE.match(written) else [0]:
+            path, folders = "/".join(parts[start:]), len(parts) - start
+            yield from self._spelt(path, start, _FILE, _ONE_RECORDING, self._with_file(path))
+            yield from self._spelt(path, start, _FOLDER, (folders, 0), self._folder(path))
+            yield from self._spelt(path, start, _STEM, _ONE_RECORDING, self._with_stem(path))
             if _WILDCARD.search(path) and (hits := self._glob(_fold(path))):
                 folders = _WILDCARD.split(path)[0].count("/")
                 literal = re.sub(r"\[.*?\]|[*?]", "", path.split("/", folders)[-1])
-                return (folders, 1 + len(literal)), hits
-        return _ONE_RECORDING, self._only_one_named(written)
+                yield (start, _GLOB, False), (folders, 1 + len(literal)), hits
+        for way, stem in enumerate((written, _stem(written))):
+            paths = [
+                whole + written[len(stem) :] for whole in self._stems_by_name.get(_fold(stem), [])
+            ]
+            if hits := [
+                n for path in paths for n in self._with_file(path) or self._with_stem(path)
+            ]:
+                yield (_ANYWHERE + way, _NAME, False), _ONE_RECORDING, hits
 
-    def _recording(self, path: str) -> list[int]:
-        """The recordings with a file of this path, else with this stem."""
+    def stems(self, hits: list[int]) -> int:
+        """How many different ones these recordings have: 0, 1, or more."""
+        return len({_fold(_stem(self._file_sets[n].path)) for n in hits[:1] + hits[-1:]})
+
+    def _spelt(
+        self, path: str, start: int, kind: int, rank: Rank, hits: list[int]
+    ) -> Iterator[tuple[Way, Rank, list[int]]]:
+        """Where the archive has both `Bay1` and `bay1`, a row means the one that it spells."""
+        if hits:
+            prefix = path and f"{path}/" if kind == _FOLDER else _stem(path)
+            exact = [n for n in hits if self._file_sets[n].path.startswith(prefix)]
+            yield (start, kind, not exact), rank, exact or hits
+
+    def _with_file(self, path: str) -> list[int]:
         key = _fold(path)
         hits = self._by_stem.get(_stem(key), [])
         if len(hits) == 1 and self._file_sets[hits[0]].files[0].path == path:
             return hits
-        hits = [n for n in hits if any(_fold(f.path) == key for f in self._file_sets[n].files)]
-        if not hits and key in self._by_stem and key not in self._folders:
-            hits = self._by_stem[key]
-        return self._prefer_case(hits, _stem(path))
+        return [n for n in hits if any(_fold(f.path) == key for f in self._file_sets[n].files)]
 
-    def _only_one_named(self, name: str) -> list[int]:
-        for stem, suffix in ((name, ""), (_stem(name), name[len(_stem(name)) :])):
-            if len(stems := self._stems_by_name.get(_fold(stem), [])) == 1:
-                return self._recording(stems[0] + suffix)
-        return []
+    def _with_stem(self, path: str) -> list[int]:
+        return self._by_stem.get(_fold(path), [])
 
     def _folder(self, path: str) -> list[int]:
         if not path:
             return list(range(len(self._file_sets)))
-        hits = dict.fromkeys(self._sorted[at][1] for at in self._starting_with(_fold(path) + "/"))
-        return self._prefer_case(list(hits), path + "/")
+        hits = (self._sorted[at][1] for at in self._starting_with(_fold(path) + "/"))
+        return list(dict.fromkeys(hits))
 
     def _glob(self, pattern: str) -> list[int]:
         """As in .gitignore: a pattern with no slash applies at any depth, and to whole folders."""
@@ -176,7 +213,8 @@ class _Index:
     @cached_property
     def _holding(self) -> dict[str, list[int]]:
         """For the rarest literal text of each glob, the paths that hold it, found in one pass."""
-        literals = [_literals(_fold(glob.replace("\\", "/"))) for glob in self._globs]
+        globs = (row.path for row in self._rows if _WILDCARD.search(row.path))
+        literals = [_literals(_fold(glob.replace("\\", "/"))) for glob in globs]
         uses = Counter(text for texts in literals for text in set(texts))
         rarest = (
             min(texts, key=lambda text: (uses[text], -len(text))) for texts in literals if texts
@@ -196,7 +234,3 @@ class _Index:
     def _starting_with(self, prefix: str) -> range:
         first, last = (bisect_left(self._sorted, (prefix + end,)) for end in ("", "\U0010ffff"))
         return range(first, last)
-
-    def _prefer_case(self, hits: list[int], prefix: str) -> list[int]:
-        """Where the archive has both `Bay1` and `bay1`, a row means the one that it spells."""
-        return [n for n in hits if self._file_sets[n].path.startswith(prefix)] or hits

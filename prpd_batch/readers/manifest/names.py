@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, time
 from functools import lru_cache
@@ -46,15 +46,35 @@ class Named(NamedTuple):
     is_ambiguous: bool  # it holds a date that can be read in several ways
 
 
-def read_names(paths: Sequence[str]) -> list[Named]:
-    """Whether the day comes first is taken from the asset's other names, else the archive's."""
+type _Parts = tuple[str, str, time | None, dict[str, Stamp]]
+type Orders = set[tuple[str, str, str]]  # an asset or "" for any, a style of date, and its order
+
+
+def proven_orders(paths: Sequence[str]) -> Orders:
+    """What these names prove of whether the day comes first."""
+    return _orders(map(_parts, paths))
+
+
+def _orders(parts: Iterable[_Parts]) -> Orders:
+    return {
+        (scope, stamp.style, order)
+        for asset, _, _, stamps in parts
+        for stamp in stamps.values()
+        if stamp.style
+        for order in stamp.proven_order
+        for scope in (asset, "")
+    }
+
+
+def read_names(paths: Sequence[str], whole: Orders | None = None) -> list[Named]:
+    """Whether the day comes first is taken from the asset's other names, else the archive's.
+
+    If the paths are a part of an archive, `whole` is what all its names prove.
+    """
     parts = [_parts(path) for path in paths]
     orders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-    for asset, _, _, stamps in parts:
-        for stamp in stamps.values():
-            if stamp.style:
-                for scope in (asset, ""):
-                    orders[scope, stamp.style].update(stamp.proven_order)
+    for scope, style, order in _orders(parts) if whole is None else whole:
+        orders[scope, style].add(order)
 
     named = []
     for path, (asset, channel, clock, stamps) in zip(paths, parts, strict=True):
@@ -98,7 +118,7 @@ def doubts(named: Sequence[Named], entries: Sequence[Entry]) -> list[str]:
     return notes
 
 
-def _parts(path: str) -> tuple[str, str, time | None, dict[str, Stamp]]:
+def _parts(path: str) -> _Parts:
     """The asset, the channel, a time of day that stands alone, and the dates by their place."""
     folder, _, name = path.rpartition("/")
     stem = name.removesuffix(".gz").rpartition(".")[0] or name

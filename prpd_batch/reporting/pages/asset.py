@@ -93,7 +93,9 @@ def write_asset_pages(
                     recordings={row: recordings[row] for view in own for row in view.times},
                     trend_chart=trend_chart,
                     notes=notes[asset.name][:_NOTES_SHOWN],
-                    caveats=caveats([asset], basis.model, basis.model_simulated),
+                    caveats=caveats(
+                        [assessment.outlines[number]], basis.model, basis.model_simulated
+                    ),
                     now=assessment.now,
                     model=basis.model,
                     classes=basis.classes,

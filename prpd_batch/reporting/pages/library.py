@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from prpd_batch.pd.likeness import SKETCH_SIZE, sketch
 from prpd_batch.reporting.pages.folder import digest
-from prpd_batch.store.recordings import RECORDINGS, read_recordings
+from prpd_batch.store.recordings import RECORDINGS, read_own_labels
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.views import read_log_images
 
@@ -21,8 +21,9 @@ class Library:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        table = read_recordings(snapshot, ["labels", "label_source"])
-        table = table[(table["labels"] != "") & (table["label_source"] != "family")]
+        table = RECORDINGS.read(
+            snapshot, ["labels", "label_source"], read_own_labels(snapshot).index
+        )
         table = table.sort_values("label_source", kind="stable")
         each = max(_EXAMPLES // max(table["labels"].nunique(), 1), 1)
         self._rows = np.sort(table.groupby("labels").tail(each).index)

@@ -55,6 +55,7 @@ def view_recordings(
 ) -> dict[int, RecordingView]:
     """The `featured` ones are also coloured by source, and set beside their labelled likes."""
     snapshot, basis = evidence.snapshot, evidence.basis
+    evidence.keep_at_hand([*rows, *featured])
     similar = library.most_like(featured)
     examples = sorted({row for found in similar.values() for row, _ in found})
     pictures = draw_pictures(folder, snapshot, sorted({*rows, *examples}), basis.model)
@@ -85,7 +86,7 @@ def _view(
     evidence: Evidence, about: Any, said: Mapping[Any, Any], picture: Picture
 ) -> RecordingView:
     basis, labels = evidence.basis, evidence.text("labels", about.Index)
-    verdict = VERDICTS[evidence.columns["verdict"][about.Index]]
+    verdict = VERDICTS[evidence.of("verdict", [about.Index])[0]]
     reason = REASONS.get(said.get("reason", ""), "")
     if about.label_source == "engineer":
         reason = "An engineer has confirmed it."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from prpd_batch.alarms.assessment import Assessment
 from prpd_batch.alarms.news import News
 from prpd_batch.alarms.records import Alarm
-from prpd_batch.model.families import describe, members
+from prpd_batch.model.families import describe
 from prpd_batch.pd.accuracy import Accuracy
 from prpd_batch.reporting.pages.asset import write_asset_pages
 from prpd_batch.reporting.pages.families import write_families_page
@@ -31,7 +31,7 @@ def write_pages(
         alarms[alarm.asset].append(alarm)
     write_asset_pages(folder, assessment, alarms)
     write_model_page(folder, snapshot, accuracy, model, assessment.caveats())
-    families = describe(snapshot, members(snapshot), model) if family_count(snapshot) else []
+    families = describe(snapshot, model) if family_count(snapshot) else []
     write_families_page(folder, snapshot, families)
     write_fleet_page(folder, assessment, alarms, news)
     folder.set_date(assessment.now)
