@@ -1,7 +1,12 @@
 """Large stores, made cheaply by repeating the recordings of a small one."""
 
+import math
+import time
+from functools import partial
+
 import numpy as np
 
+from prpd_batch.alarms.history import DAY_NS
 from prpd_batch.store import models
 from prpd_batch.store.diagnoses import diagnosis_tables
 from prpd_batch.store.images import SHARD_ROWS
@@ -9,7 +14,8 @@ from prpd_batch.store.patterns import IMAGES, PATTERNS
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 
-PER_ASSET = 200
+SEEDS = 64
+SHOWN_ASSET = 7  # its last 200 recordings always have images
 
 
 def adopt_model(source, store, suffix=""):
@@ -26,38 +32,55 @@ def adopt_model(source, store, suffix=""):
     Store(store).write("Adopt a model", change)
 
 
-def fill(store, size):
-    """Grow a scored store of one-pattern recordings: 200 days of a fleet, in order of time."""
+def fill(store, size, per_asset=200, *, all_images=False):
+    """Grow a scored store of SEEDS one-pattern recordings into a fleet's 200 days up to yesterday.
 
-    def change(snapshot):
-        seeds = RECORDINGS.length(snapshot)
-        assert seeds == PATTERNS.length(snapshot) < SHARD_ROWS
-        rows, rng = np.arange(seeds, size), np.random.default_rng(0)
-        assets = size // PER_ASSET
-        like = rows % assets % seeds
-        frame = RECORDINGS.read(snapshot).iloc[like].reset_index(drop=True)
-        frame["asset"] = frame["group"] = [f"asset{n}" for n in rows % assets]
-        frame["path"] = frame.asset + [f"/MPD 800 1.1.1-{n}.PD" for n in rows]
-        frame["time"] -= (PER_ASSET - rows // assets) * np.timedelta64(1, "D")
-        frame["first_pattern"] = rows
-        for key in ("path_key", "hash_key", "file_key"):
-            frame[key] = rng.integers(0, 2**64, len(rows), np.uint64)
-        frame["hash"] = [f"{key:016x}" * 2 for key in frame.hash_key]
-        RECORDINGS.append(snapshot, frame)
-        PATTERNS.append(snapshot, PATTERNS.read(snapshot).iloc[like].assign(recording=rows))
-        model_id = models.current_model(snapshot)
-        for table in diagnosis_tables(model_id, models.read_card(snapshot, model_id)["classes"]):
-            known = table.read(snapshot)
-            columns = {
-                name: np.asarray(known[name]) if name in known else table.array(snapshot, name)
-                for name in table.columns
-            }
-            table.append(snapshot, {name: values[like] for name, values in columns.items()})
-        for stack in IMAGES.values():
-            chunks = [stack.compress(image) for image in stack.read(snapshot, np.arange(seeds))]
-            every = chunks + [chunks[n] for n in like]
-            stack.resize(snapshot, size)
-            for first in range(0, size, SHARD_ROWS):
-                stack.write(snapshot, first, every[first : first + SHARD_ROWS])
+    One asset in 16 has a defect.
+    """
+    assets = SEEDS * math.ceil(size / per_asset / SEEDS)
+    shown = np.arange(size) if all_images else np.arange(SHOWN_ASSET, size, assets)[-200:]
+    Store(store).write("Fill", partial(_fill, size, assets, np.unique(shown // SHARD_ROWS)))
 
-    Store(store).write("Fill", change)
+
+def _fill(size, assets, shards, snapshot):
+    assert RECORDINGS.length(snapshot) == PATTERNS.length(snapshot) == SEEDS
+    model_id = models.current_model(snapshot)
+    diagnoses = diagnosis_tables(model_id, models.read_card(snapshot, model_id)["classes"])
+    healthy = np.flatnonzero(np.arange(SEEDS) % 16 != SHOWN_ASSET)
+    diagnoses[0].write(snapshot, healthy, {"status": ["no_pd"], "labels": [""], "reason": [""]})
+    rng, end_ns = np.random.default_rng(0), time.time_ns() - DAY_NS
+    names = np.array([f"asset{n}" for n in range(assets)], object)
+    for table in (RECORDINGS, PATTERNS, *diagnoses):
+        _repeat(snapshot, table, size)
+    for chunk in RECORDINGS.chunks(snapshot):
+        rows = np.arange(chunk.start, chunk.stop)
+        own = {
+            key: rng.integers(1, 2**64, len(rows), np.uint64)
+            for key in ("path_key", "hash_key", "file_key")
+        }
+        own["asset"] = own["group"] = names[rows % assets]
+        own["path"] = [f"asset{n % assets}/MPD 800 1.1.1-{n}.PD" for n in chunk]
+        own["hash"] = [f"{key:016x}" * 2 for key in own["hash_key"].tolist()]
+        own["time"] = end_ns - (size - rows) * (200 * DAY_NS // size)
+        RECORDINGS.write(snapshot, rows, own | {"first_pattern": rows})
+        PATTERNS.write(snapshot, rows, {"recording": rows})
+    for stack in IMAGES.values():
+        images = [stack.compress(image) for image in stack.read(snapshot, np.arange(SEEDS))]
+        stack.resize(snapshot, size)
+        for first in (shards * SHARD_ROWS).tolist():
+            stack.write(snapshot, first, (images * (SHARD_ROWS // SEEDS))[: size - first])
+    # Or ingest would find that the filler's recordings repeat each other.
+    snapshot.set_attrs(RECORDINGS.path, {"rows_settled": size})
+
+
+def _repeat(snapshot, table, size):
+    seeds = {name: table.array(snapshot, name) for name in table.columns}
+    table.grow(snapshot, size)
+    for name, column in table.columns.items():
+        packed = {}
+        for number, rows in enumerate(table.chunks(snapshot)):
+            if len(rows) not in packed:
+                chunk = column.blanks(table.chunk_rows)
+                chunk[: len(rows)] = seeds[name][np.arange(len(rows)) % SEEDS]
+                packed[len(rows)] = column.pack(chunk)
+            snapshot.write_chunk(table._key(name, number), packed[len(rows)])

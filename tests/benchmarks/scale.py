@@ -2,16 +2,16 @@
 
 usage: python -m tests.benchmarks.scale SCRATCH MODEL_STORE [PART]...
 
-The parts are stores, families, rescore, quiet, memory, nights and driver.
+The parts are stores, whole, quiet, memory, nights and driver.
 
 MODEL_STORE holds a fitted default model. `stores` needs 5 GB in SCRATCH and `memory` 10 GB.
 """
 
-import json
+import os
 import shutil
 import sys
 import time
-from functools import partial
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -19,75 +19,82 @@ import psutil
 
 import prpd_batch
 from prpd_batch.jobs.ingest import ingest
-from prpd_batch.store.repository import Store
-from tests.benchmarks.filler import adopt_model, fill
+from tests.benchmarks.filler import SEEDS, adopt_model, fill
 from tests.benchmarks.timing import CLI, disk_use, fresh, measure, settle, write_recording
 
-NIGHT = """
+SIZES = [int(size) for size in os.environ.get("SIZES", "10000 1000000 10000000").split()]
+PER_ASSET = int(os.environ.get("PER_ASSET", "200"))
+# Each job in a process of its own, timed after its imports and any that it makes on first use.
+JOB = """
 import sys, time, prpd_batch as p
-archive, store = sys.argv[1:]
-for job, arguments in [(p.ingest, [archive]), (p.score, []), (p.update_alarms, [])]:
-    started = time.perf_counter()
-    job(*arguments, store=store)
-    print(f"{job.__name__} {time.perf_counter() - started:.1f} s,", end=" ")
-print()
-"""
-READ = """
-import sys, time, prpd_batch
-from prpd_batch import open_store
-started = time.perf_counter()
-counts = open_store(sys.argv[1])["patterns"].sel(asset="asset7")["counts"].values
-print(f"{len(counts)} patterns, {time.perf_counter() - started:.2f} s after imports")
+job, store, warm, *rest = sys.argv[1:]
+jobs = {
+    "ingest": lambda store: p.ingest(rest[store == warm], store=store),
+    "score": lambda store: p.score(store=store),
+    "alarms": lambda store: p.update_alarms(store=store),
+    "read": lambda store: p.open_store(store)["patterns"].sel(asset="asset7").counts[-200:].data,
+    "label": lambda store: p.label("asset7/MPD 800 1.1.1-7.PD", "none", store=store),
+    "status": lambda store: p.status(store=store),
+}
+jobs[job](warm)
+started = time.perf_counter(), time.process_time()
+jobs[job](store)
+print(time.perf_counter() - started[0], time.process_time() - started[1])
 """
 
 
 def new_recordings(archive, count, pulses, first=0):
+    today = f"{datetime.now(UTC):%Y%m%d}_00h00m00s"
     for n in range(first, first + count):
-        write_recording(archive / f"asset{n % 1000}" / f"20270101_00h00m00s-{n}.PD", n, pulses)
+        write_recording(archive / f"asset{n % 1000}" / f"MPD 800 1.1.1-{today}-{n}.PD", n, pulses)
     return archive
 
 
-def _as_settled(rows, snapshot):
-    """Or ingest would find that the filler's recordings repeat each other."""
-    snapshot.set_attrs("recordings", {"rows_settled": rows})
+def _seeded(scratch, name, model_store):
+    ingest(new_recordings(fresh(scratch / "seeds"), SEEDS, 500), store=fresh(scratch / name))
+    adopt_model(model_store, scratch / name)
+    prpd_batch.score(store=scratch / name)
+    return scratch / name
 
 
-def stores(scratch, model_store):
-    tonight = new_recordings(fresh(scratch / "tonight"), 1000, 18_000, first=5000)
-    seeds = new_recordings(fresh(scratch / "seeds"), 125, 500)
-    for size in (10_000, 100_000, 1_000_000):
-        store = fresh(scratch / f"store{size}")
-        ingest(seeds, store=store)
-        adopt_model(model_store, store)
+def fill_stores(scratch, model_store):
+    for size in (SEEDS * 2, *SIZES):
+        store = _seeded(scratch, f"store{size}", model_store)
+        fill(store, size, PER_ASSET)
+        first = measure(*CLI, "report", "--store", store, "--json")
         prpd_batch.score(store=store)
-        fill(store, size)
-        Store(store).write("Settle", partial(_as_settled, size))
-        prpd_batch.update_alarms(store=store)
-        settle()
-        read = measure(sys.executable, "-c", READ, store)
-        print(f"{size:,} patterns in {disk_use(store)[1]:,} files")
-        print(f"  open and read one asset: {read.seconds:.2f} s ({read.output})")
-        night = measure(sys.executable, "-c", NIGHT, tonight, store)
         print(
-            f"  a night: {night.seconds:.1f} s, {night.peak_mb:.0f} MB ({night.output})", flush=True
+            f"{size:,}: the first report takes {first.cpu_s:.0f} s of CPU, {first.peak_mb:.0f} MB"
         )
 
 
-def rescore(scratch, model_store):
-    """After `stores`: score the whole of the largest store with a model that is new to it."""
-    store = scratch / "store1000000"
+def stores(scratch, _):
+    """After `fill_stores`: a night, and then what an engineer asks."""
+    tonight = new_recordings(fresh(scratch / "tonight"), 1000, 18_000, first=5000)
+    few = new_recordings(fresh(scratch / "few"), 8, 18_000, first=5000)
+    for size in SIZES:
+        store, warm = (
+            shutil.copytree(scratch / f"store{rows}", fresh(scratch / name))
+            for rows, name in ((size, "store"), (SEEDS * 2, "warm"))
+        )
+        settle()
+        print(f"{size:,} recordings", flush=True)
+        for job in ("ingest", "score", "alarms", "read", "status", "label"):
+            cost = measure(sys.executable, "-c", JOB, job, store, warm, tonight, few)
+            seconds, cpu_s = map(float, cost.output.split())
+            print(
+                f"  {job}: {seconds:.2f} s, {cpu_s:.2f} s of CPU, {cost.peak_mb:.0f} MB", flush=True
+            )
+
+
+def whole(scratch, model_store):
+    """The jobs that read every image, on a million recordings."""
+    store = _seeded(scratch, "whole", model_store)
+    fill(store, 1_000_000, all_images=True)
     adopt_model(model_store, store, suffix="b")
-    cost = measure(*CLI, "score", "--store", store, "--json")
-    count = json.loads(cost.output)["recordings"]
-    print(f"Scoring {count:,}: {count / cost.seconds:,.0f} a second, {cost.peak_mb:.0f} MB")
-
-
-def families(scratch, _model_store):
-    """After `stores`: group the largest store."""
-    out = fresh(scratch / "pages")
-    cost = measure(*CLI, "families", "--store", scratch / "store1000000", "--out", out, "--json")
-    count = json.loads(cost.output)["recordings"]
-    print(f"Grouping {count:,}: {cost.seconds:.0f} s, {cost.peak_mb:.0f} MB")
+    for job in (["score"], ["families", "--out", fresh(scratch / "pages")]):
+        cost = measure(*CLI, *job, "--store", store, "--json")
+        print(f"{job[0]} of a million: {cost.seconds:.0f} s, {cost.peak_mb:.0f} MB")
 
 
 def quiet(scratch, model_store):
@@ -176,7 +183,7 @@ def driver(scratch, model_store):
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (stores, families, rescore, quiet, memory, nights, driver)
+        part.__name__: part for part in (fill_stores, stores, whole, quiet, memory, nights, driver)
     }
     for name in sys.argv[3:] or parts:
         parts[name](Path(sys.argv[1]).resolve(), sys.argv[2])

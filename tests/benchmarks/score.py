@@ -14,7 +14,7 @@ import onnxruntime
 import torch
 
 import prpd_batch
-from tests.benchmarks.filler import adopt_model, fill
+from tests.benchmarks.filler import SEEDS, adopt_model, fill
 from tests.benchmarks.networks import Eager
 from tests.benchmarks.scale import new_recordings
 from tests.benchmarks.timing import CLI, fresh, measure, timed
@@ -34,13 +34,13 @@ def peer(scratch):
 
 
 def main(scratch, model_store):
-    seeds, peer_rate = new_recordings(fresh(scratch / "seeds"), 100, 18_000), peer(scratch)
+    seeds, peer_rate = new_recordings(fresh(scratch / "seeds"), SEEDS, 18_000), peer(scratch)
     for size in (2_000, 50_000):
         template, store = fresh(scratch / "unscored"), scratch / "store"
         prpd_batch.ingest(seeds, store=template, charge_scales=["2nC"])
         adopt_model(model_store, template)
         prpd_batch.score(store=template)
-        fill(template, size)
+        fill(template, size, all_images=True)
         adopt_model(model_store, template, suffix="b")
         best = np.zeros(3)
         for _ in range(2):

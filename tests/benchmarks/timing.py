@@ -20,6 +20,7 @@ class Cost:
     seconds: float
     peak_mb: float
     output: str
+    cpu_s: float
 
 
 def measure(*command, cwd=None):
@@ -28,7 +29,8 @@ def measure(*command, cwd=None):
     launcher = (
         "import resource, subprocess, sys, time; t = time.perf_counter();"
         "subprocess.run(sys.argv[1:], check=True);"
-        "print(time.perf_counter() - t, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "use = resource.getrusage(resource.RUSAGE_CHILDREN);"
+        "print(time.perf_counter() - t, use.ru_maxrss, use.ru_utime + use.ru_stime)"
     )
     done = subprocess.run(
         [sys.executable, "-S", "-c", launcher, *map(str, command)],
@@ -38,8 +40,8 @@ def measure(*command, cwd=None):
         cwd=cwd,
     )
     *lines, last = done.stdout.splitlines()
-    seconds, peak_kb = map(float, last.split())
-    return Cost(seconds, peak_kb / 1000, "\n".join(lines))
+    seconds, peak_kb, cpu_s = map(float, last.split())
+    return Cost(seconds, peak_kb / 1000, "\n".join(lines), cpu_s)
 
 
 def timed(function, *arguments, **options):
