@@ -29,6 +29,7 @@ class SuperposedDesign(Struct, frozen=True, forbid_unknown_fields=True, tag="sup
     most_sets: Annotated[int, Meta(ge=32, le=100_000)] = 20_000  # of any one size
     remembered: _Width = 256  # embeddings of each class
     standardises: bool = False  # each feature of an embedding, before distances are taken
+    doubt_weight: Annotated[float, Meta(ge=0, le=100)] = 0.0  # an unsure answer is so much stranger
     # In log odds. A specimen unlike those in training is too readily explained as two like them.
     extra_source_cost: Annotated[float, Meta(ge=0, le=100)] = 1.0
     none_above: _Share = 0.5  # the probability that `none` needs
@@ -66,7 +67,11 @@ def default_design(kind: str, any_origin_share: float = 0.0) -> Design:
     if kind in ("joint", "baseline"):
         return PaperDesign()
     return SuperposedDesign(
-        reads_gaps=True, from_starter=True, standardises=True, any_origin_share=any_origin_share
+        reads_gaps=True,
+        from_starter=True,
+        standardises=True,
+        doubt_weight=0.9,
+        any_origin_share=any_origin_share,
     )
 
 

@@ -30,7 +30,7 @@ from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
-_SPECIMENS, _SEED, _EFFORT = 6000, 0, 0.64
+_SPECIMENS, _SEED, _EFFORT = 6000, 0, 1.5
 _BATCH_RECORDINGS, _EMBEDDED_WINDOWS = 1024, 4
 
 

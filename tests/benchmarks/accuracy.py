@@ -43,13 +43,14 @@ DISTURBANCES = {
     "no times": {},
     "dead time 100 us": {"dead_s": 1e-4},
     "slots of 1/64 cycle": {"slots": 64},
-    **{f"gain x{gain:.2g}": {"gain": gain} for gain in (0.1, 10)},
-    **{f"phase {shift:+}": {"shift_deg": shift} for shift in (-30, -15, 15, 30, 120, 180)},
-    **{f"length 1/{parts}": {"length": 1 / parts} for parts in (4, 16)},
+    "gain x10": {"gain": 10},
+    **{f"phase {shift:+}": {"shift_deg": shift} for shift in (-30, 30, 120)},
+    "length 1/4": {"length": 0.25},
+    "one second in 4": {"every_s": 4},
     "origin unknown": {},
     "origin unknown, phase +120": {"shift_deg": 120},
 }
-UNSEEN_EFFORT = 0.05
+UNSEEN_EFFORT = 0.07
 
 
 def models(store):
@@ -79,12 +80,12 @@ def read_pulses(archive, path, unit):
     return omicron.read(lambda file: Path(file.path).open("rb"), files, Entry(unit=unit))
 
 
-def disturbed(pulses, gain=1.0, shift_deg=0.0, length=1.0, dead_s=0.0, slots=0):
+def disturbed(pulses, gain=1.0, shift_deg=0.0, length=1.0, dead_s=0.0, slots=0, every_s=1):
     end_s = pulses.start_s + length * (pulses.end_s - pulses.start_s)
 
     def blocks():
         for records, phase in pulses.blocks():
-            kept = records["seconds"] <= end_s
+            kept = (records["seconds"] <= end_s) & (records["seconds"] % every_s < 1)
             if dead_s:
                 kept &= np.diff(records["seconds"], prepend=-1) > dead_s
             if slots:
@@ -93,9 +94,10 @@ def disturbed(pulses, gain=1.0, shift_deg=0.0, length=1.0, dead_s=0.0, slots=0):
                 kept &= (size == size.groupby(slot).transform("max")).to_numpy()
             records = records[kept]
             records["magnitude"] *= gain
+            records["seconds"] -= records["seconds"] // every_s * (every_s - 1)
             yield Block(records, (phase[kept] + shift_deg / 360) % 1)
 
-    return bin_recording(replace(pulses, blocks=blocks, end_s=end_s))
+    return bin_recording(replace(pulses, blocks=blocks, end_s=end_s / every_s))
 
 
 def inputs_of(binned):

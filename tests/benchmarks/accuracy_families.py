@@ -1,6 +1,6 @@
 """Hide an archive's labels, label its families from their representatives, and train.
 
-usage: python -m tests.benchmarks.accuracy_families ARCHIVE SCRATCH
+usage: python -m tests.benchmarks.accuracy_families ARCHIVE SCRATCH [EFFORT]
 
 ARCHIVE has a manifest with a row, labels and a split for each recording.
 """
@@ -39,15 +39,15 @@ def label_families(archive, rows, site):
     print(f"{(given == rows['labels'][given.index]).sum()} of {len(given)} are right.", flush=True)
 
 
-def main(archive, scratch):
+def main(archive, scratch, effort=1.0):
     rows = pandas.read_csv(archive / "manifest.csv", index_col="path", keep_default_na=False)
     single, test = ~rows["labels"].str.contains("+", regex=False), rows["split"] == "test"
     label_families(archive, rows[single], scratch / "all days")
     site = scratch / "training days"
     label_families(archive, rows[single & ~test], site)
     ingest(archive, rows.assign(labels=rows["labels"].where(test, "")), site)
-    print(prpd_batch.train("superposed", store=site / "store").summary())
+    print(prpd_batch.train("superposed", effort=effort, store=site / "store").summary())
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*map(Path, sys.argv[1:3]), *map(float, sys.argv[3:]))

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import prpd_batch
+from prpd_batch.learn.kinds import build_model
 from prpd_batch.learn.superposed.canvas import gaps_of, to_canvas
 from prpd_batch.learn.superposed.merging import _resolve
 from prpd_batch.learn.superposed.overlay import Variation, as_recorded, overlay
@@ -49,6 +50,25 @@ def test_a_model_learns_the_rhythm_of_a_source(archive, store, tmp_path):
         [found] = prpd_batch.diagnose(tmp_path / f"{name}.PD", store=store).recordings
         assert found.labels == name
         assert found.probability[name] > 0.8
+
+
+def test_a_rhythm_that_it_never_saw_is_unfamiliar_but_having_no_times_is_not():
+    torch.manual_seed(0)
+    model = build_model("superposed", ("a", "none")).eval()
+    shape, label = torch.rand(60, 2, 96), torch.zeros(60, dtype=torch.long)
+
+    def embeddings(gap):
+        return torch.cat([shape, (torch.eye(7)[gap] + 0.1 * torch.rand(60, 2, 7)) * (gap >= 0)], 2)
+
+    def strangeness(gap):
+        return model.judge([(torch.eye(6)[0].expand(60, 6) * 20, embeddings(gap))])[2]
+
+    for memory, gap in ((model.memory, -1), (model.timed_memory, 2)):
+        memory.remember(embeddings(gap)[:40], label[:40])
+        memory.set_limit(strangeness(gap)[40:])
+    assert strangeness(5).min() > 10
+    assert (strangeness(2) > 1).float().mean() < 0.2
+    assert strangeness(-1).max() < 1.2
 
 
 def test_training_sees_a_recording_as_scoring_does(archive, store):

@@ -102,3 +102,22 @@ def test_a_column_can_be_added_to_its_tables(expected):
     assert wider.read(store.read())["new"].isna().all()
     store.write("Widen", lambda snapshot: wider.write(snapshot, [1], {"new": [2.5]}))
     assert wider.read(store.read())["new"].dropna().to_dict() == {1: 2.5}
+
+
+def test_refresh_adds_timing_and_keeps_labels_and_alarms(expected):
+    def held():
+        tree, status = prpd_batch.open_store(), prpd_batch.status()
+        table = tree["recordings"].to_dataset().to_pandas().set_index("path")
+        alarms = brief(status.open_alarms), brief(status.acknowledged_alarms)
+        timed = np.asarray(tree["patterns"].get("timed_pulses", 0))
+        return timed, table["labels"].to_dict(), alarms
+
+    prpd_batch.ingest("archive")
+    timed, *before = held()
+    assert not timed.any()
+    prpd_batch.ingest("archive", refresh=True)
+    prpd_batch.score()
+    prpd_batch.report("pages")
+    timed, *after = held()
+    assert timed.all()
+    assert after == before

@@ -26,7 +26,12 @@ from prpd_batch.learn.superposed.canvas import (
 )
 from prpd_batch.learn.superposed.layers import Layers, Wrapped
 from prpd_batch.learn.superposed.network import OverlayNetwork
-from prpd_batch.learn.superposed.novelty import Memory, class_embeddings, pool_features
+from prpd_batch.learn.superposed.novelty import (
+    Memory,
+    class_embeddings,
+    has_times,
+    pool_features,
+)
 from prpd_batch.learn.superposed.overlay import OWNER_CELL, Overlays
 from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.verdict import window_starts
@@ -59,6 +64,7 @@ class Superposed(Model):
         super().__init__(classes, design)
         self.network = OverlayNetwork(len(classes) - 1, design)
         self.memory = Memory(len(classes), design)
+        self.timed_memory = Memory(len(classes), design, timed=True) if design.reads_gaps else None
         self.register_buffer("temperature", torch.ones(1))
 
     @staticmethod
@@ -67,12 +73,12 @@ class Superposed(Model):
         return Recipe(
             batch=64,
             epochs=20,
-            steps_per_epoch=500,
+            steps_per_epoch=350,
             learning_rate=4e-3,
             patience=None,
             weight_decay=0.3,
             averaging=0.998,
-            revision=2,
+            revision=3,
         )
 
     def networks(self) -> list[OverlayNetwork]:
@@ -86,29 +92,49 @@ class Superposed(Model):
 
     def calibrate(self, training: Examples, validation: Examples, device: torch.device) -> None:
         network, sets = self.network, self.network.sets
+        memories = [m for m in (self.memory, self.timed_memory) if m is not None]
         pool = network.pool(training)
-        # A recording of a known defect is no stranger for being shorter, or for having no times.
-        views = chain(
-            network.as_recorded(pool),
-            network.as_recorded(pool, _SHORTER),
-            network.as_recorded(pool, timed=False),
-        )
-        self.memory.remember(self._examine(views)[1], pool["label"].to(device).repeat(3))
+        memories = memories if pool["has_times"] else memories[:1]
+        for memory in memories:
+            # A recording of a known defect is no stranger for being shorter.
+            views = (network.as_recorded(pool, part, timed=memory.timed) for part in (1, _SHORTER))
+            _, embeddings = self._examine(chain(*views))
+            own = has_times(embeddings) == memory.timed
+            memory.remember(embeddings[own], pool["label"].to(device).repeat(2)[own])
         if not len(validation):
             return
 
         pool = network.pool(validation)
         batches = list(network.validation_batches(pool))
-        evidence, embeddings = self._examine(batches)
+        evidence, _ = self._examine(batches)
         present = torch.cat([batch.present for batch in batches]).to(device)
 
         def surprise(temperature: float) -> float:
             return float(sets.loss((sets.probability(evidence, temperature) + 1e-9).log(), present))
 
         self.temperature.fill_(min(_TEMPERATURES, key=surprise))
-        named = sets.decode(sets.probability(evidence, self.temperature))
-        distance = self.memory.distance(embeddings, named)[: len(pool["label"])]
-        self.memory.set_limit(distance[pool["label"].to(device) < network.sources])
+        defect = pool["label"].to(device) < network.sources
+        for memory in memories:
+            evidence, embeddings = self._examine(network.as_recorded(pool, timed=memory.timed))
+            _, _, strangeness = self.judge([(evidence, embeddings)])
+            memory.set_limit(strangeness[defect & (has_times(embeddings) == memory.timed)])
+
+    def judge(self, views: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
+        """Each set's chance, the set named and its strangeness, from evidence and embeddings."""
+        sets = self.network.sets
+        chances = [sets.probability(evidence, self.temperature) for evidence, _ in views]
+        chance = torch.stack(chances).mean(dim=0)
+        named = sets.decode(chance)
+        each = torch.stack([self._strangeness(embeddings) for _, embeddings in views])
+        doubt = 1 + self.design.doubt_weight * (1 - chance.amax(dim=1))
+        return chance, named, doubt * (each * named).sum(dim=2).amin(dim=0) / named.sum(dim=1)
+
+    def _strangeness(self, embeddings: Tensor) -> Tensor:
+        plain: Tensor = self.memory(embeddings)
+        if self.timed_memory is None:
+            return plain
+        timed = has_times(embeddings)[:, None] & (self.timed_memory.known.amax() > 0)
+        return torch.where(timed, self.timed_memory(embeddings), plain)
 
     def predictor(self, device: torch.device, any_origin: bool = False) -> Predictor:
         layers, sets = self._fused_layers(), self.network.sets
@@ -122,13 +148,9 @@ class Superposed(Model):
             unfamiliar = np.empty(len(windows), np.bool_)
             for rows, view, _ in _batches(inputs, windows, device):
                 views = [_examine(layers, view.turned(turn)) for turn in turns]
-                chances = [sets.probability(evidence, self.temperature) for evidence, _ in views]
-                chance = torch.stack(chances).mean(dim=0)
-                decoded = sets.decode(chance)
-                distances = [self.memory.distance(embeddings, decoded) for _, embeddings in views]
-                strange = torch.stack(distances).amin(dim=0) > self.memory.limit
+                chance, decoded, strangeness = self.judge(views)
                 probability[rows] = sets.marginals(chance).cpu().numpy()
-                named[rows], unfamiliar[rows] = decoded.cpu().numpy(), strange.cpu().numpy()
+                named[rows], unfamiliar[rows] = decoded.cpu().numpy(), strangeness.cpu().numpy() > 1
             # The scales of a window share one logarithmic image, and so one answer.
             window = np.searchsorted(windows, np.arange(len(inputs)), side="right") - 1
             return Prediction(probability[window], named[window], unfamiliar[window])
@@ -191,7 +213,7 @@ def _examine(layers: Layers, view: _View) -> tuple[Tensor, Tensor]:
     """The evidence for each source, and its embedding."""
     features = layers(*view)
     ownership = layers.ownership(features)
-    return features.evidence, class_embeddings(features.middle, ownership, view.counts)
+    return features.evidence, class_embeddings(features.middle, ownership, view.counts, view.gaps)
 
 
 def _turns(any_origin: bool) -> range:

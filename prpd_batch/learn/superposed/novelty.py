@@ -1,7 +1,7 @@
 """Embeddings of patterns, and how far a source's lies from those of its training recordings.
 
 The network's last layers keep only what tells the known classes apart, so an unknown defect
-looks ordinary there. Its middle layers still describe shape and texture.
+looks ordinary there. Its middle layers still describe shape and texture, and the gaps rhythm.
 """
 
 import torch
@@ -9,10 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, normalize
 
 from prpd_batch.learn.kinds import SuperposedDesign
+from prpd_batch.pd.inputs import GAP_BINS
 
 # Validation holds few groups, and a new day or asset often strays further than they do.
-_KNOWN_SHARE, _MARGIN = 0.97, 1.2
+_KNOWN_SHARE, _MARGIN = 0.95, 1.05
 _FEWEST_VALIDATED = 10
+_RHYTHM_WEIGHT = 5.0  # or its few features would have no say beside those of shape
+_NEIGHBOURS = 8
 
 
 def pool_features(features: Tensor, counts: Tensor, share: Tensor | float = 1.0) -> Tensor:
@@ -26,47 +29,69 @@ def pool_features(features: Tensor, counts: Tensor, share: Tensor | float = 1.0)
     return torch.cat([weight @ features, (weight @ features**2).sqrt()], dim=2)
 
 
-def class_embeddings(middle: Tensor, ownership: Tensor, counts: Tensor) -> Tensor:
-    """(n, K + 1, 2 * channels), of the places that each class owns."""
-    return pool_features(middle, counts, avg_pool2d(ownership, 2).softmax(dim=1))
+def class_embeddings(middle: Tensor, ownership: Tensor, counts: Tensor, gaps: Tensor) -> Tensor:
+    """(n, K + 1, 2 * channels + 7), of the places that each class owns.
+
+    The last are the roots of its pulses' shares by gap, and are zero without times.
+    """
+    shape = pool_features(middle, counts, avg_pool2d(ownership, 2).softmax(dim=1))
+    by_gap = ownership.softmax(dim=1).flatten(2) @ gaps.flatten(1, 2)
+    return torch.cat([shape, normalize(by_gap, p=1, dim=2).sqrt()], dim=2)
+
+
+def has_times(embeddings: Tensor) -> Tensor:
+    return embeddings[:, :, -GAP_BINS:].amax(dim=(1, 2)) > 0
 
 
 class Memory(nn.Module):
-    """Embeddings of each class, and the distance from them beyond which one is unfamiliar."""
+    """Embeddings of each class, with their rhythm or without."""
 
     known: Tensor
     limit: Tensor
     mean: Tensor
-    deviation: Tensor
+    scale: Tensor
 
-    def __init__(self, classes: int, design: SuperposedDesign) -> None:
+    def __init__(self, classes: int, design: SuperposedDesign, *, timed: bool = False) -> None:
         super().__init__()
-        self.design, width = design, 2 * design.channels[1]
+        self.design, width = design, 2 * design.channels[1] + timed * GAP_BINS
+        self.timed, self._neighbours = timed, min(_NEIGHBOURS, design.remembered)
         self.register_buffer("known", torch.zeros(classes, design.remembered, width))
-        self.register_buffer("limit", torch.ones(1))
+        # Until it is validated, nothing is ever unfamiliar.
+        self.register_buffer("limit", torch.full((1,), 1e9 if design.standardises else 1.0))
         self.register_buffer("mean", torch.zeros(width), persistent=design.standardises)
-        self.register_buffer("deviation", torch.ones(width), persistent=design.standardises)
+        self.register_buffer("scale", torch.ones(width), persistent=design.standardises)
 
     def remember(self, embeddings: Tensor, label: Tensor) -> None:
-        embeddings = embeddings[torch.arange(len(label)), label]
+        embeddings = embeddings[torch.arange(len(label)), label, : len(self.mean)]
         if self.design.standardises:
-            self.mean, self.deviation = embeddings.mean(dim=0), embeddings.std(dim=0) + 1e-3
+            self.mean, self.scale = embeddings.mean(dim=0), 1 / (embeddings.std(dim=0) + 1e-2)
+            if self.timed:
+                self.scale[-GAP_BINS:] *= _RHYTHM_WEIGHT
         for k in label.unique().tolist():
-            own = self._unit(embeddings[label == k])
+            own = self._placed(embeddings[label == k])
             spread = torch.linspace(0, len(own) - 1, self.design.remembered)
             self.known[k] = own[spread.round().long()]
 
-    def distance(self, embeddings: Tensor, named: Tensor) -> Tensor:
-        """(n,): the mean, over the (n, K + 1) classes named, to the nearest known embedding."""
-        nearest = 1 - (self._unit(embeddings).transpose(0, 1) @ self.known.mT).amax(dim=2).T
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """(n, K + 1): each class's strangeness. Above 1 is further off than validation went."""
+        placed = self._placed(embeddings[:, :, : self.mean.shape[0]]).transpose(0, 1)
+        products = placed @ self.known.mT
+        own, known = (placed**2).sum(dim=2)[:, :, None], (self.known**2).sum(dim=2)[:, None]
+        if self.design.standardises:
+            nearest = (own + known - 2 * products).topk(self._neighbours, largest=False).values
+            distance = nearest.mean(dim=2).T
+        else:
+            distance = 1 - products.amax(dim=2).T
         # With no healthy recording to compare with, noise is no stranger than any other.
-        nearest[:, -1] *= self.known[-1].any() / self.design.noise_allowance
-        return (nearest * named).sum(dim=1) / named.sum(dim=1)
+        noise = distance[:, -1:] * (known[-1].amax() > 0) / self.design.noise_allowance
+        return torch.cat([distance[:, :-1], noise], dim=1) / self.limit
 
-    def set_limit(self, distance: Tensor) -> None:
-        """From the distances of validation defects. With too few, nothing is ever unfamiliar."""
-        if len(distance) >= _FEWEST_VALIDATED:
-            self.limit.copy_(_MARGIN * distance.quantile(_KNOWN_SHARE))
+    def set_limit(self, strangeness: Tensor) -> None:
+        """From that of the validation defects, if there are enough."""
+        if len(strangeness) >= _FEWEST_VALIDATED:
+            self.limit *= _MARGIN * strangeness.quantile(_KNOWN_SHARE)
 
-    def _unit(self, embeddings: Tensor) -> Tensor:
-        return normalize((embeddings - self.mean) / self.deviation, dim=-1)
+    def _placed(self, embeddings: Tensor) -> Tensor:
+        if self.design.standardises:
+            return (embeddings - self.mean) * self.scale
+        return normalize(embeddings, dim=-1)
