@@ -108,11 +108,16 @@ def test_refresh_adds_timing_and_keeps_labels_and_alarms(expected):
     def held():
         tree, status = prpd_batch.open_store(), prpd_batch.status()
         table = tree["recordings"].to_dataset().to_pandas().set_index("path")
-        alarms = brief(status.open_alarms), brief(status.acknowledged_alarms)
+        # The corona recordings last a few cycles, which their times show to be too few.
+        alarms = [
+            brief(alarm for alarm in some if alarm.source not in ("corona_air", "too_little"))
+            for some in (status.open_alarms, status.acknowledged_alarms)
+        ]
         timed = np.asarray(tree["patterns"].get("timed_pulses", 0))
         return timed, table["labels"].to_dict(), alarms
 
     prpd_batch.ingest("archive")
+    prpd_batch.label(acknowledge=[i for i, asset, _ in expected["open"] if asset == "bay-2"])
     timed, *before = held()
     assert not timed.any()
     prpd_batch.ingest("archive", refresh=True)
