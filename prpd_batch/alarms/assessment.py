@@ -11,13 +11,14 @@ import numpy as np
 
 from prpd_batch.alarms.evidence import Basis, Evidence
 from prpd_batch.alarms.findings import find, nearly_stands_out, outline, usual_magnitudes
-from prpd_batch.alarms.ledger import by_risk, reconcile
+from prpd_batch.alarms.ledger import acknowledged, by_risk, reconcile
 from prpd_batch.alarms.levels import Levels
-from prpd_batch.alarms.records import OUTLIER, Alarm, Asset, Outline
+from prpd_batch.alarms.records import GROWTH_RULES, OUTLIER, Alarm, Asset, Outline
 from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.survey import survey
 from prpd_batch.alarms.tables import ALARMS, CONDITIONS, alarm_rows, read_alarms, write_alarms
 from prpd_batch.alarms.wording import caveats
+from prpd_batch.store.feedback import acknowledged_ids
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
@@ -124,10 +125,15 @@ def _by_row(
     alarms = {rows[position]: alarm for position, alarm in reconciled if position is not None}
     if raised := [alarm for position, alarm in reconciled if position is None]:
         same = ALARMS.find(snapshot, "id", [alarm.id for alarm in raised])
-        ids = ALARMS.read(snapshot, ["id", "state"], same).query("state == 'closed'")["id"]
+        before = ALARMS.read(snapshot, ["id", "state"], same)
+        ids = before.query("state == 'closed'")["id"]
         closed, new_rows = dict(zip(ids, ids.index, strict=True)), count(ALARMS.length(snapshot))
+        # A repair of the store keeps an acknowledgement, even where it loses the alarm.
+        known = acknowledged_ids(snapshot) - set(before["id"])
         for alarm in raised:
-            alarms[closed.pop(alarm.id) if alarm.id in closed else next(new_rows)] = alarm
+            is_known = alarm.id in known and {*GROWTH_RULES, OUTLIER}.isdisjoint(alarm.rules)
+            row = closed.pop(alarm.id) if alarm.id in closed else next(new_rows)
+            alarms[row] = acknowledged(alarm) if is_known else alarm
     return alarms
 
 

@@ -90,7 +90,8 @@ def _verified(store: Store, sample: int, everything: bool) -> Verified:
     damage = find_damage(store, snapshot, everything=everything)
     if problems := list(_described(snapshot, damage)):
         return Verified(problems=problems)
-    stored, problems = rows_in_state(snapshot, "stored"), broken_invariants(snapshot)
+    stored = rows_in_state(snapshot, "stored")
+    problems = broken_invariants(snapshot, everything=everything)
     count = 0 if problems else min(sample, len(stored))
     drawn = np.sort(np.random.default_rng().choice(stored, count, replace=False))
     outcomes = Counter[bool]()
@@ -139,7 +140,7 @@ def _reapply(snapshot: Snapshot, rows: Sequence[int], entries: pandas.DataFrame)
     if len(said):
         assessment = assess(snapshot, load_catalog().alarms)
         for alarm_id, action in zip(said["subject"], said["action"], strict=True):
-            with suppress(UsageError):  # its evidence was lost too, so it will be announced anew
+            with suppress(UsageError):  # its evidence was lost too, and is yet to be rebuilt
                 acknowledge(assessment, [alarm_id], withdraw=action == "unacknowledge")
         assessment.write(snapshot)
 

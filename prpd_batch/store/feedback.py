@@ -78,6 +78,14 @@ def own_entries(snapshot: Snapshot) -> ArrayLike:
     return np.flatnonzero(FEEDBACK.read(snapshot, ["action"])["action"] != "family")
 
 
+def acknowledged_ids(snapshot: Snapshot) -> set[str]:
+    """The alarms of which an acknowledgement is the last that was said."""
+    rows = FEEDBACK.find(snapshot, "action", ["acknowledge", "unacknowledge"])
+    said = FEEDBACK.read(snapshot, ["subject", "action"], rows)
+    last = said.drop_duplicates("subject", keep="last")
+    return set(last["subject"][last["action"] == "acknowledge"])
+
+
 def add_feedback(
     snapshot: Snapshot, entries: Sequence[Cells], by: str, note: str
 ) -> list[FeedbackEntry]:

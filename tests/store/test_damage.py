@@ -9,6 +9,9 @@ import pytest
 import prpd_batch
 from prpd_batch.errors import DamagedError, PrpdError
 from prpd_batch.store import damage as search
+from prpd_batch.store import invariants
+from prpd_batch.store.patterns import PATTERNS
+from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 from tests import damage
 from tests.exports import run, write_fleet
@@ -105,8 +108,9 @@ def test_with_the_last_commits_zeroed_it_goes_back_and_no_command_shows_a_traceb
 def test_what_engineers_said_after_a_lost_commit_is_carried_back(site, store):
     later = write_fleet(Path("later"), 1, first=9)
     files = written_by(lambda: prpd_batch.ingest(later, store=store), store)
-    alarm = next(a for a in prpd_batch.status(store=store).open_alarms if a.source == "unknown")
-    prpd_batch.label(acknowledge=alarm.id, store=store)
+    ids = {alarm.source: alarm.id for alarm in prpd_batch.status(store=store).open_alarms}
+    for source in ("unknown", "undiagnosed"):  # the second is of the recording that will be lost
+        prpd_batch.label(acknowledge=ids[source], store=store)
     prpd_batch.label(1, "none", store=store)
     said = damage.meaning(store)
     zero(
@@ -117,7 +121,8 @@ def test_what_engineers_said_after_a_lost_commit_is_carried_back(site, store):
 
     repair = prpd_batch.verify(repair=True, store=store).repair
     assert [line.rpartition(": ")[2] for line in repair.lost_commits][-1] == "Ingest"
-    assert repair.carried_feedback == 2
+    assert repair.carried_feedback == 3
+    prpd_batch.ingest(later, store=store)
     now = damage.meaning(store)
     assert (now["feedback"], now["acknowledged"]) == (said["feedback"], said["acknowledged"])
     assert prpd_batch.open_store(store)["recordings"]["labels"].values[1] == "none"
@@ -163,3 +168,19 @@ def test_damage_in_a_store_of_format_1_is_not_given_a_checksum(tmp_path):
     Store(store).upgrade()
     assert "patterns/counts" in prpd_batch.verify(sample=0).problems[0]
     assert prpd_batch.verify(repair=True, sample=0).problems == []
+
+
+@pytest.mark.parametrize(
+    ("table", "cells", "words"),
+    [
+        (PATTERNS, {"recording": [0]}, "do not point to each other"),
+        (RECORDINGS, {"pattern_count": [0]}, "has no pattern"),
+        (RECORDINGS, {"path_key": [7, 7]}, "stored twice"),
+    ],
+)
+def test_tables_that_disagree_are_found_block_by_block(store, monkeypatch, table, cells, words):
+    monkeypatch.setattr(invariants, "_BLOCK_ROWS", 2)
+    assert invariants.broken_invariants(Store(store).read(), everything=True) == []
+    rows = [3, 0][: len(*cells.values())]
+    Store(store).write("Spoil", lambda snapshot: table.write(snapshot, rows, cells))
+    assert words in " ".join(invariants.broken_invariants(Store(store).read(), everything=True))
