@@ -3,14 +3,17 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pandas
 from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.learn.kinds import build_model
+from prpd_batch.learn.kinds import SuperposedDesign, build_model
 from prpd_batch.learn.origin import centred
+from prpd_batch.learn.superposed.graphs import GraphRuntime, runs_as_graphs
+from prpd_batch.learn.superposed.inference import Inference
 from prpd_batch.model.card import Card, load_card
 from prpd_batch.model.setups import without_type
 from prpd_batch.pd.inputs import Inputs, Prediction
@@ -27,6 +30,7 @@ from prpd_batch.store.patterns import require_same_preprocessing
 from prpd_batch.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from prpd_batch.learn.protocol import Predictor
     from prpd_batch.learn.superposed.model import Superposed
 
 # The columns of `recordings` that a diagnosis rests on.
@@ -45,11 +49,20 @@ class LoadedModel:
     """On the GPU, if there is one."""
 
     def __init__(self, card: Card, weights: Mapping[str, NDArray[Any]]) -> None:
+        self.card, self._inference = card, None
+        if isinstance(card.design, SuperposedDesign) and runs_as_graphs(card.design):
+            runtime = GraphRuntime(len(card.sources), card.design, weights)
+            self._inference = Inference(runtime, len(card.classes))
+            predict = self._inference.predict
+            self._predictors: list[Predictor] = [predict, partial(predict, any_origin=True)]
+            return
         from prpd_batch.learn.hardware import best_device
 
-        self.card, device = card, best_device()
-        self._model = build_model(card.kind, card.classes, card.design).load(weights).to(device)
-        self._predictors = [self._model.predictor(device, flag) for flag in (False, True)]
+        device = best_device()
+        model = build_model(card.kind, card.classes, card.design).load(weights).to(device)
+        self._predictors = [model.predictor(device, flag) for flag in (False, True)]
+        if card.separates:
+            self._inference = cast("Superposed", model).inference()
 
     def predict(self, inputs: Inputs, any_origin: ArrayLike = False) -> Prediction:
         """`any_origin` marks the patterns whose origin of phase is not known."""
@@ -76,7 +89,8 @@ class LoadedModel:
 
     def separate(self, inputs: Inputs, about: pandas.DataFrame) -> Iterator[Separated]:
         """Divide each recording's pulses among its `labels`, given its `phase_reference`."""
-        model, classes = cast("Superposed", self._model), np.array(self.card.sources)
+        model, classes = cast(Inference, self._inference), np.array(self.card.sources)
+        least_share = cast(SuperposedDesign, self.card.design).least_share
         windows = inputs.take(window_starts(inputs))
         # Few models have met a converter, so its pulses go to the background unasked.
         counts = np.array(list(map(without_converter, windows.log_counts)))
@@ -93,9 +107,7 @@ class LoadedModel:
             shares |= zip(some, model.shares(cleared, some, named[owner[some]], flag), strict=True)
         for number, recording in enumerate(about.index):
             at = np.flatnonzero(owner == number)
-            own = np.array(
-                [without_traces(shares[w], model.design.least_share) for w in at.tolist()]
-            )
+            own = np.array([without_traces(shares[w], least_share) for w in at.tolist()])
             per_row = np.einsum("wsrc,wrc->swr", own[:, :-1], counts[at])
             whole = windows.log_counts[at, None]
             own[:, :-1] *= np.where(whole, counts[at, None] / np.maximum(whole, 1), 1)
@@ -112,7 +124,7 @@ class LoadedModel:
             images = inputs.log_counts.copy()
             images[any_origin] = centred(images[any_origin])
             inputs = replace(inputs, log_counts=images)
-        return cast("Superposed", self._model).embed(inputs)
+        return cast(Inference, self._inference).embed(inputs)
 
 
 def ruled_out(card: Card, media: Media, medium: str) -> list[bool]:

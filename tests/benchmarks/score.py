@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 
 import prpd_batch
+from prpd_batch.learn.superposed.graphs import onnx_runtime
 from tests.benchmarks.filler import SEEDS, adopt_model, fill
 from tests.benchmarks.networks import Eager
 from tests.benchmarks.scale import new_recordings
@@ -23,6 +23,7 @@ BATCH, BATCHES = 128, 24
 
 
 def peer(scratch):
+    onnxruntime = onnx_runtime()
     images = (np.random.default_rng(0).random((BATCH, 100, 100)) < 0.05).astype("f4")
     file = scratch / "joint.onnx"
     torch.onnx.export(Eager(7).eval(), (torch.from_numpy(images),), file, verbose=False)

@@ -96,7 +96,9 @@ def test_an_answer_does_not_depend_on_the_rest_of_the_batch(model):
 def test_shares_give_each_pulse_to_its_own_source(model):
     rng = np.random.default_rng(3)
     parts = np.stack([draw(name, rng) for name in CLASSES])
-    [shares] = model.shares(inputs_of([parts.sum(axis=0)]), np.arange(1), np.ones((1, 2), bool))
+    [shares] = model.inference().shares(
+        inputs_of([parts.sum(axis=0)]), np.arange(1), np.ones((1, 2), bool)
+    )
     np.testing.assert_allclose(shares.sum(axis=0), 1, atol=1e-5)
     assert ((shares * parts).sum(axis=(1, 2)) / parts.sum(axis=(1, 2))).min() > 0.85
 

@@ -23,7 +23,8 @@ def pool_features(features: Tensor, counts: Tensor, share: Tensor | float = 1.0)
 
     `share` (n, owners, rows, columns) is each owner's part in each place; by default one has all.
     """
-    pulses = avg_pool2d(counts[:, None], counts.shape[2] // features.shape[3], divisor_override=1)
+    side = counts.shape[2] // features.shape[3]
+    pulses = avg_pool2d(counts[:, None], side) * side**2  # an export loses `divisor_override`
     weight = normalize((share * (1 + share * pulses).log()).flatten(2), p=1, dim=2)
     features = features.flatten(2).mT
     return torch.cat([weight @ features, (weight @ features**2).sqrt()], dim=2)

@@ -1,12 +1,10 @@
 """Whole sets of sources, scored against each other instead of one source at a time."""
 
-import math
-from itertools import combinations
-
 import torch
 from torch import Tensor, nn
 
 from prpd_batch.learn.kinds import SuperposedDesign
+from prpd_batch.learn.superposed.terms import set_terms
 
 
 class Sets(nn.Module):
@@ -19,13 +17,15 @@ class Sets(nn.Module):
 
     def __init__(self, sources: int, design: SuperposedDesign) -> None:
         super().__init__()
-        self.sources, self.design, most = sources, design, design.most_sources
-        sizes = [n for n in range(most + 1) if math.comb(sources, n) <= design.most_sets]
-        sets = [members for n in sizes for members in combinations(range(sources), n)]
-        terms = torch.zeros(len(sets), sources + most + 1)
-        for row, members in enumerate(sets):
-            terms[row, [*members, sources + len(members)]] = 1
-        self.register_buffer("terms", terms, persistent=False)
+        self.design = design
+        self.register_buffer(
+            "terms", torch.from_numpy(set_terms(sources, design)), persistent=False
+        )
+
+    @property
+    def sources(self) -> int:
+        """From a shape, so that an exported graph fits any number."""
+        return self.terms.shape[1] - self.design.most_sources - 1
 
     def scores(self, evidence: Tensor) -> Tensor:
         return evidence @ self.terms.T
