@@ -1,8 +1,8 @@
 """Ingest beside its peers, through the command line and the Python API.
 
-usage: python -m tests.benchmarks.ingest SCRATCH [small] [large]      (needs 5 GB there)
+usage: python -m tests.benchmarks.ingest SCRATCH [small] [large] [first]   (needs 5 GB there)
 
-Inputs are in the page cache. Contenders take turns, and each figure is the best of three.
+Inputs are in the page cache. Contenders take turns, and each figure is the best of two.
 """
 
 import sys
@@ -19,12 +19,12 @@ PULSES, FEW, MANY = 10_000_000, 2, 12
 SEED = 2027
 
 
-def race(archive, store, peers):
+def race(archive, store):
     def process(*command):
         return measure(*command).seconds
 
     contenders = {}
-    for peer in peers:
+    for peer in ("counts", "outputs"):
         contenders[peer, "process"] = partial(
             process, sys.executable, ingest_peer.__file__, peer, archive, store
         )
@@ -32,7 +32,7 @@ def race(archive, store, peers):
     contenders["ours", "process"] = partial(process, *CLI, "ingest", archive, "--store", store)
     contenders["ours", "API"] = partial(timed, prpd_batch.ingest, archive, store=store)
     best = dict.fromkeys(contenders, np.inf)
-    for _ in range(3):
+    for _ in range(2):
         for name, contender in contenders.items():
             fresh(store)
             best[name] = min(best[name], contender())
@@ -43,7 +43,7 @@ def show(title, figures, unit):
     print(title)
     for (name, through), value in figures.items():
         ratio = value / figures["ours", through]
-        print(f"  {name:8}{through:8}{value:8.2f} {unit}   {ratio:5.1f} x ours", flush=True)
+        print(f"  {name:8}{through:8}{value:8.2f} {unit}   {ratio:5.2f} x ours", flush=True)
 
 
 def small(scratch):
@@ -54,7 +54,7 @@ def small(scratch):
         settle()
     show(
         "4,000 files of about 18,000 pulses",
-        race(archive, scratch / "store", ["batched"]),
+        race(archive, scratch / "store"),
         "s",
     )
     size, files = disk_use(scratch / "store")
@@ -68,11 +68,26 @@ def large(scratch):
         for n in range(MANY):
             write_recording(archive / ("few" if n < FEW else "more") / f"{n}.PD", SEED + n, PULSES)
         settle()
-    few, many = (race(a, scratch / "store", ["numpy", "fast"]) for a in (archive / "few", archive))
+    few, many = (race(a, scratch / "store") for a in (archive / "few", archive))
     slope = {name: (many[name] - few[name]) / (MANY - FEW) / PULSES * 1e9 for name in few}
     show(f"Files of 10M pulses, slope from {FEW} to {MANY} files", slope, "ns a pulse")
 
 
+def first(scratch):
+    """With none of the kernels compiled, and then with them."""
+    write_recording(fresh(scratch / "one") / "0.PD", SEED, 18_000)
+    ingest = [
+        "env",
+        f"NUMBA_CACHE_DIR={fresh(scratch / 'kernels')}",
+        *CLI,
+        "ingest",
+        scratch / "one",
+    ]
+    cold, warm = (measure(*ingest, "--store", fresh(scratch / "store")).seconds for _ in range(2))
+    print(f"The first ingest: {cold:.1f} s; a later one: {warm:.1f} s")
+
+
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ["small", "large"]:
-        {"small": small, "large": large}[part](Path(sys.argv[1]).resolve())
+    parts = {part.__name__: part for part in (small, large, first)}
+    for name in sys.argv[2:] or parts:
+        parts[name](Path(sys.argv[1]).resolve())
