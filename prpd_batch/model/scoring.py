@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.engines.dask import Pool, Task, open_pool, task
 from prpd_batch.errors import Rejection, StoreBusyError
+from prpd_batch.learn.superposed.graphs import runs_as_graphs
 from prpd_batch.model.card import Card, load_card
 from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, Media, load_model, ruled_out
 from prpd_batch.model.setups import SetupCheck, check_setups
@@ -62,7 +63,7 @@ class Scorer:
         statuses: list[pandas.Series[str]] = []
         failed: dict[int, Rejection] = {}
         with self.store.explained(), ExitStack() as stack:
-            pool = cache(lambda: stack.enter_context(self._pool()))
+            pool = cache(lambda: stack.enter_context(self._pool(card)))
             # Labelled recordings first, since agreement with them decides the others' status.
             for only_telling in (True, False):
                 if only_telling or statuses:
@@ -97,9 +98,10 @@ class Scorer:
         elif current == STARTER != model_id:
             self.make_current(model_id, STARTER)
 
-    def _pool(self) -> AbstractContextManager[Pool]:
-        # One thread here, since torch spreads each batch over the cores itself.
-        return open_pool(self.workers, self.scheduler, threads=1)
+    def _pool(self, card: Card) -> AbstractContextManager[Pool]:
+        # The network spreads over the cores itself. A second thread reads and weighs meanwhile.
+        threads = 2 if runs_as_graphs(card.design) else 1
+        return open_pool(self.workers, self.scheduler, threads=threads)
 
     def _due(
         self,
