@@ -8,12 +8,11 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas
 
 import prpd_batch
 from prpd_batch.ingestion.decode import decode_file
-from tests.benchmarks.filler import fill
+from tests.benchmarks.filler import SEEDS, SHOWN_ASSET, fill
 from tests.benchmarks.scale import new_recordings
 from tests.benchmarks.timing import CLI, fresh, measure, timed
 from tests.exports import pulses
@@ -41,21 +40,19 @@ def readers(scratch):
 
 def commands(size, scratch):
     """With the starter, on a store of so many recordings, which are all scored."""
-    seeds, store = scratch / "seeds", fresh(scratch / "commands")
-    file = next((seeds if seeds.exists() else new_recordings(seeds, 100, 18_000)).rglob("*.PD"))
+    seeds, store = scratch / "scored", fresh(scratch / "commands")
+    file = next((seeds if seeds.exists() else new_recordings(seeds, SEEDS, 18_000)).rglob("*.PD"))
     prpd_batch.ingest(seeds, store=store, charge_scales=["2nC"])
     prpd_batch.score(store=store)
-    named = prpd_batch.open_store(store)["diagnoses/starter/labels"].values
-    row = int(np.flatnonzero(named != "")[0])
-    if size > len(named):
-        fill(store, size)
+    if size > SEEDS:
+        fill(store, size, all_images=True)
     out = scratch / "out"
     out.mkdir(exist_ok=True)
     jobs = [
         (["report", "--out", out / "pages"], {"out": out / "pages"}),
         (["status"], {}),
         (["diagnose", file], {"files": file}),
-        (["separate", row], {"recording": row}),
+        (["separate", SHOWN_ASSET], {"recording": SHOWN_ASSET}),
         (["families", "--out", out / "pages"], {"out": out / "pages"}),
         (["export", "diagnoses", out / "d.csv"], {"table": "diagnoses", "file": out / "d.csv"}),
         (["export", "quantities", out / "q.xlsx"], {"table": "quantities", "file": out / "q.xlsx"}),
@@ -79,7 +76,7 @@ if __name__ == "__main__":
     os.chdir(scratch)  # away from any catalog.yaml
     parts = {
         "readers": readers,
-        "small": partial(commands, 100),
+        "small": partial(commands, SEEDS),
         "large": partial(commands, 10_000),
     }
     for name in sys.argv[2:] or parts:

@@ -44,7 +44,7 @@ def main(scratch, model_store):
         fill(template, size, all_images=True)
         adopt_model(model_store, template, suffix="b")
         best = np.zeros(3)
-        for _ in range(2):
+        for _ in range(2 if size < 10_000 else 1):
             shutil.copytree(template, fresh(store))
             process = size / measure(*CLI, "score", "--store", store).seconds
             shutil.copytree(template, fresh(store))
@@ -53,7 +53,7 @@ def main(scratch, model_store):
             )
         print(
             f"{size:,} patterns, a second: peer {best[0]:,.0f}; command {best[1]:,.0f} "
-            f"({best[1] / best[0]:.1f} x); API {best[2]:,.0f} ({best[2] / best[0]:.1f} x)",
+            f"({best[1] / best[0]:.2f} x); API {best[2]:,.0f} ({best[2] / best[0]:.2f} x)",
             flush=True,
         )
 

@@ -3,6 +3,7 @@
 usage: python -m prpd_batch.learn.superposed.export
 """
 
+import gc
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
@@ -100,6 +101,7 @@ def export(design: SuperposedDesign, stage: str) -> tuple[bytes, list[str]]:
 
 def main() -> None:
     onnx_runtime()  # before the exporter can import it
+    gc.set_threshold(200_000)  # the exporter makes many objects and little garbage
     with replacing(GRAPHS_FILE) as draft, ZipFile(draft, "w") as graphs:
         for design in usual_designs():
             for stage in STAGES:

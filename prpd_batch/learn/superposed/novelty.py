@@ -84,7 +84,7 @@ class Memory(nn.Module):
         else:
             distance = 1 - products.amax(dim=2).T
         # With no healthy recording to compare with, noise is no stranger than any other.
-        noise = distance[:, -1:] * (known[-1].amax() > 0) / self.design.noise_allowance
+        noise = distance[:, -1:] * (known[-1].max() > 0) / self.design.noise_allowance
         return torch.cat([distance[:, :-1], noise], dim=1) / self.limit
 
     def set_limit(self, strangeness: Tensor) -> None:

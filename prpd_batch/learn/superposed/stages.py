@@ -43,7 +43,7 @@ def judge(
     chance = sets.probability(evidence, parts.temperature).unflatten(0, by_turn).mean(dim=0)
     named, each = sets.decode(chance), parts.memory(embeddings)
     if (memory := parts.timed_memory) is not None:
-        timed = has_times(embeddings)[:, None] & (memory.known.amax() > 0)
+        timed = has_times(embeddings)[:, None] & (memory.known.max() > 0)
         each = torch.where(timed, memory(embeddings), each)
     least = (each.unflatten(0, by_turn) * named).sum(dim=2).amin(dim=0)
     doubt = 1 + sets.design.doubt_weight * (1 - chance.amax(dim=1))
