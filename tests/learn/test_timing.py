@@ -13,6 +13,7 @@ from prpd_batch.learn.superposed.canvas import gaps_of, to_canvas
 from prpd_batch.learn.superposed.merging import _resolve
 from prpd_batch.learn.superposed.overlay import Variation, as_recorded, overlay
 from prpd_batch.learn.superposed.parts import split_into_parts
+from prpd_batch.learn.superposed.stages import judge
 from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.pd.gaps import NO_TRAIN
 from prpd_batch.pd.inputs import TRAIN_PULSES
@@ -61,7 +62,8 @@ def test_a_rhythm_that_it_never_saw_is_unfamiliar_but_having_no_times_is_not():
         return torch.cat([shape, (torch.eye(7)[gap] + 0.1 * torch.rand(60, 2, 7)) * (gap >= 0)], 2)
 
     def strangeness(gap):
-        return model.judge([(torch.eye(6)[0].expand(60, 6) * 20, embeddings(gap))])[2]
+        evidence = torch.eye(6)[0].expand(60, 6) * 20
+        return judge(model.parts(model.network.layers), evidence, embeddings(gap), turns=1)[2]
 
     for memory, gap in ((model.memory, -1), (model.timed_memory, 2)):
         memory.remember(embeddings(gap)[:40], label[:40])
