@@ -28,7 +28,13 @@ def with_checked_times(pulses: Pulses, duration_s: float) -> Pulses:
     is_vouched = vouched_s and span_s < 1.2 * (vouched_s[1] - vouched_s[0]) + 1
     least_s = math.inf if is_vouched else max(2.0 if vouched_s else WINDOW_S, _GAP_SHARE * span_s)
 
+    is_checked = False
+
     def blocks() -> Iterator[Block]:
+        return pulses.blocks() if is_checked else checked_blocks()
+
+    def checked_blocks() -> Iterator[Block]:
+        nonlocal is_checked
         samples: list[NDArray[np.float64]] = []
         tail = np.empty(0)
         for block in pulses.blocks():
@@ -40,6 +46,7 @@ def with_checked_times(pulses: Pulses, duration_s: float) -> Pulses:
             yield block
         if samples:
             refuse_restarts(np.concatenate(samples))
+        is_checked = True
 
     return replace(pulses, blocks=blocks)
 
