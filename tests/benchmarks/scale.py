@@ -51,17 +51,17 @@ def new_recordings(archive, count, pulses, first=0):
 
 
 def _seeded(scratch, name, model_store):
-    ingest(new_recordings(fresh(scratch / "seeds"), SEEDS, 500), store=fresh(scratch / name))
+    ingest(new_recordings(scratch / "seeds", SEEDS, 500), store=fresh(scratch / name))
     adopt_model(model_store, scratch / name)
     prpd_batch.score(store=scratch / name)
     return scratch / name
 
 
 def fill_stores(scratch, model_store):
-    for size in (SEEDS * 2, *SIZES):
+    for size in (size for size in (SEEDS * 2, *SIZES) if not (scratch / f"store{size}").exists()):
         store = _seeded(scratch, f"store{size}", model_store)
         fill(store, size, PER_ASSET)
-        first = measure(*CLI, "report", "--store", store, "--json")
+        first = measure(*CLI, "report", "--store", store, "--json", cwd=scratch)
         prpd_batch.score(store=store)
         print(
             f"{size:,}: the first report takes {first.cpu_s:.0f} s of CPU, {first.peak_mb:.0f} MB"
