@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
 from numcodecs import Blosc, blosc, zstd
 from numpy.typing import NDArray
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec
 
 from prpd_batch.errors import DamagedError
@@ -26,6 +28,7 @@ _BLOCK_BYTES = 200_000  # stays in the cache: twice as fast as Blosc's own choic
 # Two versions, flags, the bytes of a cell, of all, of a block and when packed; the block's start.
 _HEADER, _ZSTD_SHUFFLED = struct.Struct("<4B4I"), 4 << 5 | 1
 _ABSENT = 2**64 - 1
+_FEW = 2  # so many images are read one by one, and not with their whole shard
 _DAMAGED = b"damaged"  # neither ends in its checksum nor decodes
 
 
@@ -99,13 +102,12 @@ class Images:
     def read(self, snapshot: Snapshot, rows: NDArray[np.int64]) -> NDArray[Any]:
         """(len(rows), *shape). Fastest when rows ascend."""
         images = np.zeros((len(rows), *self.shape), self.dtype)
-        held, pieces = -1, []
-        for image, row in zip(images, rows.tolist(), strict=True):
-            shard, position = divmod(row, SHARD_ROWS)
-            if shard != held:
-                held, pieces = shard, self._pieces(snapshot, shard)
-            if pieces[position]:
-                self.expand(self._checked(snapshot, pieces[position]), image)
+        into = iter(images)
+        for shard, own in groupby(rows.tolist(), lambda row: row // SHARD_ROWS):
+            pieces = self._pieces(snapshot, shard, [row % SHARD_ROWS for row in own])
+            for piece, image in zip(pieces, into, strict=False):
+                if piece:
+                    self.expand(self._checked(snapshot, piece), image)
         return images
 
     def salvage(self, snapshot: Snapshot, shard: int) -> list[Bytes | None]:
@@ -128,20 +130,27 @@ class Images:
     def _key(self, shard: int) -> str:
         return f"{self.path}/c/{shard}/0/0"
 
-    def _pieces(self, snapshot: Snapshot, shard: int) -> list[Bytes]:
-        """SHARD_ROWS of them, unchecked. That of an image which was never written is empty."""
-        found = snapshot.read_bytes(self._key(shard))
+    def _pieces(
+        self, snapshot: Snapshot, shard: int, positions: Sequence[int] = range(SHARD_ROWS)
+    ) -> list[Bytes]:
+        """Unchecked. That of an image which was never written is empty."""
+        key, size, is_checked = self._key(shard), 16 * SHARD_ROWS, snapshot.format_version > 1
+        tail, singly = size + CHECKSUM_BYTES * is_checked, is_checked and len(positions) <= _FEW
+        found = snapshot.read_bytes(key, SuffixByteRequest(tail) if singly else None)
         if found is None:
-            return [b""] * SHARD_ROWS
-        data, size = memoryview(found), 16 * SHARD_ROWS
-        index = self._checked(
-            snapshot, data[-size - CHECKSUM_BYTES * (snapshot.format_version > 1) :]
-        )
-        if len(index) != size:
+            return [b""] * len(positions)
+        data = memoryview(found)
+        if len(index := self._checked(snapshot, data[-tail:])) != size:
             raise DamagedError(self.path)
+
+        def piece(start: int, stop: int) -> Bytes | None:
+            if singly:
+                return snapshot.read_bytes(key, RangeByteRequest(start, stop))
+            return data[start:stop]
+
         return [
-            b"" if start == _ABSENT else data[start : start + length] or _DAMAGED
-            for start, length in np.frombuffer(index, "<u8").reshape(-1, 2).tolist()
+            b"" if start == _ABSENT else piece(start, start + length) or _DAMAGED
+            for start, length in np.frombuffer(index, "<u8").reshape(-1, 2)[positions].tolist()
         ]
 
     def _checked(self, snapshot: Snapshot, piece: Bytes) -> Bytes:

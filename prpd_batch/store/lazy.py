@@ -18,6 +18,8 @@ from prpd_batch.store.table import TEXT, TIME, TIME_UNITS, Column, Rows, TableSc
 
 _BYTES_AT_ONCE = 2**27
 
+type Members = dict[str, zarr.Group | zarr.Array[Any]]
+
 
 @dataclass(frozen=True)
 class Source(xr.backends.BackendArray):
@@ -44,7 +46,9 @@ class Source(xr.backends.BackendArray):
         return xr.Variable(self.dims, indexing.MemoryCachedArray(data), self.attrs, self.encoding)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        support = indexing.IndexingSupport.OUTER_1VECTOR
+        if not isinstance(key, indexing.VectorizedIndexer):  # xarray's adapter would copy it all
+            return self._get(key.tuple)
+        support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._get)
 
     def _get(self, key: tuple[Any, ...]) -> Any:
@@ -53,6 +57,9 @@ class Source(xr.backends.BackendArray):
         first, *others = key
         rows = np.arange(*first.indices(self.shape[0])) if isinstance(first, slice) else first
         parts = np.ravel(rows).astype(np.int64)
+        parts[parts < 0] += self.shape[0]
+        if not ((parts >= 0) & (parts < self.shape[0])).all():
+            raise IndexError(f"{self.dims[0]} has only {self.shape[0]:,} rows.")
         # Images are read whole, so of many only the wanted cells are kept.
         is_cut = any(not isinstance(one, slice) or one != slice(None) for one in others)
         count = len(parts) * np.prod(self.shape[1:]) * self.dtype.itemsize // _BYTES_AT_ONCE
@@ -67,10 +74,12 @@ class Source(xr.backends.BackendArray):
         return values if np.ndim(rows) else values[0, ...]
 
 
-def sources(snapshot: Snapshot, group: zarr.Group) -> dict[str, Source]:
+def sources(snapshot: Snapshot, group: zarr.Group, members: Members) -> dict[str, Source]:
     """A group's arrays. Times are decoded, and so are the words of a column of choices."""
     found = {}
-    for name, array in sorted(group.arrays()):
+    for name, array in sorted(members.items()):
+        if not isinstance(array, zarr.Array):
+            continue
         dims, attrs = tuple(map(str, array.metadata.dimension_names or ())), dict(array.attrs)  # type: ignore[union-attr]
         encoding: dict[str, Any] = {
             "preferred_chunks": dict(zip(dims, array.shards or array.chunks, strict=True))

@@ -48,6 +48,7 @@ class Store:
         self.location = absolute(location)
         # An object store keeps its own copies and checksums, and has conditional writes.
         self.spares = Spares(self.location) if is_local(self.location) else None
+        self._folder = self.location if self.spares else ""
         self._lock = CommitLock(self.location) if self.spares else None
         with self.explained():
             if self.spares:
@@ -79,7 +80,7 @@ class Store:
         """By default the latest commit. Later ones do not change what it shows."""
         with self.explained():
             commit = self._checked(commit or self.repository.lookup_branch(BRANCH))
-            return Snapshot(self.repository.readonly_session(snapshot_id=commit))
+            return Snapshot(self.repository.readonly_session(snapshot_id=commit), root=self._folder)
 
     def history(self) -> Iterator[icechunk.SnapshotInfo]:
         """The commits, newest first."""
@@ -107,7 +108,7 @@ class Store:
                 session = self.repository.writable_session(BRANCH)
                 base = self._checked(session.snapshot_id)
                 try:
-                    result = change(Snapshot(session))
+                    result = change(Snapshot(session, root=self._folder))
                 except (PrpdError, icechunk.IcechunkError):
                     if self._was_pruned_since(base):  # which may have taken what it was reading
                         continue

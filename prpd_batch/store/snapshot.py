@@ -1,14 +1,17 @@
 """One consistent view of the store, to read or to change."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import icechunk
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.abc.store import ByteRequest
 from zarr.codecs import ZstdCodec
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
@@ -27,6 +30,7 @@ class Chunk(NamedTuple):
     position: tuple[int, ...]
     file: str  # under the store's root; empty if the chunk lies inside its manifest
     size: int
+    content: bytes = b""  # if it lies inside its manifest
 
     @property
     def key(self) -> str:
@@ -36,13 +40,13 @@ class Chunk(NamedTuple):
 class Snapshot:
     """The whole store at one commit. It can be pickled to a worker."""
 
-    def __init__(self, session: icechunk.Session, base: str | None = None) -> None:
-        self.session = session
+    def __init__(self, session: icechunk.Session, base: str | None = None, root: str = "") -> None:
+        self.session, self._root = session, root  # the store's folder, if it has one
         self.base = base or session.snapshot_id  # the commit that it started from
         self._arrays: dict[str, zarr.Array[Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.session, self.base)
+        return Snapshot, (self.session, self.base, self._root)
 
     @cached_property
     def format_version(self) -> Any:
@@ -122,15 +126,35 @@ class Snapshot:
 
     def read_chunk(self, key: str) -> Bytes | None:
         """Checked, and still compressed. None if it was never written."""
-        data = self.read_bytes(key)
+        return self._checked(self.read_bytes(key), key)
+
+    def chunk_reader(self, array: str) -> Callable[[str], Bytes | None]:
+        """`read_chunk` for many chunks of an array, while it does not change.
+
+        Icechunk takes twenty times as long to read a local file, so it only says where each lies.
+        """
+        if not self._root:
+            return self.read_chunk
+        chunks = {chunk.key: chunk for chunk in self.chunks([array])}
+
+        def read(key: str) -> Bytes | None:
+            if (chunk := chunks.get(key)) is None or not chunk.file:
+                return self._checked(chunk and chunk.content, key)
+            with suppress(OSError, DamagedError):
+                return self._checked(Path(self._root, chunk.file).read_bytes(), key)
+            return self.read_chunk(key)  # which tells what is wrong
+
+        return read
+
+    def _checked(self, data: bytes | None, key: str) -> Bytes | None:
         return data if data is None or self.format_version == 1 else checked(data, key)
 
     def write_chunk(self, key: str, data: Bytes) -> None:
         self.write_bytes(key, with_checksum(data))
 
-    def read_bytes(self, key: str) -> bytes | None:
+    def read_bytes(self, key: str, part: ByteRequest | None = None) -> bytes | None:
         with reading(key):
-            found = sync(self.session.store.get(key, default_buffer_prototype()))
+            found = sync(self.session.store.get(key, default_buffer_prototype(), part))
         return None if found is None else found.to_bytes()
 
     def write_bytes(self, key: str, data: bytes) -> None:
@@ -155,12 +179,16 @@ class Snapshot:
         return {chunk.file for chunk in self.chunks(self.array_paths())}
 
     def chunks(self, arrays: Iterable[str]) -> list[Chunk]:
+        store = self.session.store
+
         async def listed() -> list[Chunk]:
             return [
-                Chunk(path, tuple(position), name and f"chunks/{name}", size)
+                Chunk(path, tuple(position), name and f"chunks/{name}", size, inline.get(n, b""))
                 for path in arrays
-                async for at, _, names, _, sizes, _ in self.session.store.array_chunk_iterator(path)
-                for position, name, size in zip(at.tolist(), names, sizes.tolist(), strict=True)
+                async for at, _, names, _, sizes, inline in store.array_chunk_iterator(path)
+                for n, (position, name, size) in enumerate(
+                    zip(at.tolist(), names, sizes.tolist(), strict=True)
+                )
             ]
 
         with reading("a manifest"):
@@ -168,7 +196,7 @@ class Snapshot:
 
     def fork(self) -> "Snapshot":
         """A copy for a worker to write whole chunks into, which `merge` takes back."""
-        return Snapshot(self.session.fork(), self.base)
+        return Snapshot(self.session.fork(), self.base, self._root)
 
     def merge(self, forks: list["Snapshot"]) -> None:
         self.session.merge(*(fork.session for fork in forks))  # type: ignore[arg-type]

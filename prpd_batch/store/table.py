@@ -27,10 +27,11 @@ CHUNK_ROWS = 32_768
 DERIVED = "derived"  # the group for what only saves time: it can be deleted at any commit
 STAMPS = "stamps"  # a table's attribute: for each chunk, a word that changes with its rows
 UNSTAMPED = "unstamped"  # that of a chunk which has not been written since format 1
-_SIEVE_BITS = 2**20
+_SIEVE_BITS, _FEW_CHUNKS = 2**20, 3
 _READERS = ThreadPoolExecutor(4, "prpd-table")
 
 type Rows = NDArray[np.int64]
+type _Reader = Callable[[str], Bytes | None]
 
 
 @dataclass(frozen=True)
@@ -173,11 +174,13 @@ class TableSchema:
     ) -> Rows:
         """The rows whose stored values pass a test, which is given one chunk at a time."""
 
+        read = self._reader(snapshot, name, len(chunks := self.chunks(snapshot)))
+
         def search(rows: range) -> Rows:
-            chunk = self._chunk(snapshot, name, rows[0] // self.chunk_rows, slice(len(rows)))
+            chunk = self._chunk(read, name, rows[0] // self.chunk_rows, slice(len(rows)))
             return np.flatnonzero(test(chunk)) + rows[0]
 
-        return np.concatenate([np.empty(0, np.int64), *_each(search, self.chunks(snapshot))])
+        return np.concatenate([np.empty(0, np.int64), *_each(search, chunks)])
 
     def find(self, snapshot: Snapshot, name: str, values: ArrayLike) -> Rows:
         """The rows that hold any of these whole numbers, words or texts, in order."""
@@ -294,8 +297,8 @@ class TableSchema:
         count: int,
         places: list[tuple[int, Rows, Rows | slice]],
     ) -> NDArray[Any]:
-        values = self.columns[name].blanks(count)
-        chunks = _each(lambda place: self._chunk(snapshot, name, place[0], place[1]), places)
+        values, read = self.columns[name].blanks(count), self._reader(snapshot, name, len(places))
+        chunks = _each(lambda place: self._chunk(read, name, place[0], place[1]), places)
         for (_, _, given), chunk in zip(places, chunks, strict=True):
             values[given] = chunk
         return values
@@ -303,9 +306,13 @@ class TableSchema:
     def _key(self, name: str, number: int) -> str:
         return f"{self.path}/{name}/c/{number}" + "/0" * len(self.columns[name].width)
 
-    def _chunk(self, snapshot: Snapshot, name: str, number: int, at: Rows | slice) -> NDArray[Any]:
+    def _reader(self, snapshot: Snapshot, name: str, chunks: int) -> _Reader:
+        is_worth_it = chunks > _FEW_CHUNKS and self.has(snapshot, name)
+        return snapshot.chunk_reader(f"{self.path}/{name}") if is_worth_it else snapshot.read_chunk
+
+    def _chunk(self, read: _Reader, name: str, number: int, at: Rows | slice) -> NDArray[Any]:
         column = self.columns[name]
-        if (packed := snapshot.read_chunk(key := self._key(name, number))) is None:
+        if (packed := read(key := self._key(name, number))) is None:
             return column.blanks(len(range(self.chunk_rows)[at] if isinstance(at, slice) else at))
         try:
             return column.unpack(packed, at)
@@ -321,7 +328,7 @@ class TableSchema:
         if is_replaced or held <= 0:
             chunk = column.blanks(self.chunk_rows)
         else:
-            chunk = self._chunk(snapshot, name, number, slice(None)).copy()
+            chunk = self._chunk(snapshot.read_chunk, name, number, slice(None)).copy()
         is_float = values.dtype.kind == "f"
         if not is_replaced and np.array_equal(chunk[at], values, equal_nan=is_float):
             return False
@@ -332,7 +339,7 @@ class TableSchema:
 
 def _each[T, R](function: Callable[[T], R], parts: list[T]) -> Iterator[R]:
     """Side by side where there are many, which hides the wait for a disk or for S3."""
-    return _READERS.map(function, parts) if len(parts) > 2 else map(function, parts)
+    return _READERS.map(function, parts) if len(parts) > _FEW_CHUNKS else map(function, parts)
 
 
 def _is_among(wanted: NDArray[Any]) -> Callable[[NDArray[Any]], NDArray[np.bool_]]:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas
 import xarray as xr
+import zarr
 from numpy.typing import NDArray
 
 from prpd_batch.errors import UsageError
 from prpd_batch.store.diagnoses import diagnosis_tables
-from prpd_batch.store.lazy import Source, sources
+from prpd_batch.store.lazy import Members, Source, sources
 from prpd_batch.store.models import read_card
 from prpd_batch.store.patterns import PATTERNS, pattern_rows
 from prpd_batch.store.recordings import KEYS, RECORDINGS, STATES, in_state
@@ -27,6 +28,7 @@ class Tree:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._shown: dict[tuple[int, bytes], pandas.Index] = {}
+        self._groups: dict[str, tuple[zarr.Group, Members]] = {}
         self._gaps: dict[str, tuple[int, Rows]] = {}
 
     def whole(self) -> xr.DataTree:
@@ -35,16 +37,23 @@ class Tree:
     def _datasets(self, path: str) -> dict[str, xr.Dataset]:
         """The group at `path` and all those under it."""
         found = {f"/{path}": self.dataset(path)}
-        for child in self._snapshot.children(path):
-            if (below := f"{path}/{child}".lstrip("/")) != DERIVED:
+        for child, node in sorted(self._listed(path)[1].items()):
+            if isinstance(node, zarr.Group) and (below := f"{path}/{child}".lstrip("/")) != DERIVED:
                 found |= self._datasets(below)
         return found
 
+    def _listed(self, path: str) -> tuple[zarr.Group, Members]:
+        if path not in self._groups:
+            if (group := self._snapshot.group(path)) is None:
+                raise UsageError(f"The store has no group {path!r}.")
+            self._groups[path] = group, dict(group.members())
+        return self._groups[path]
+
     def dataset(self, path: str) -> xr.Dataset:
-        if (group := self._snapshot.group(path)) is None:
-            raise UsageError(f"The store has no group {path!r}.")
+        group, members = self._listed(path)
         attrs = {name: value for name, value in group.attrs.items() if name not in ("rows", STAMPS)}
-        own = self._recordings if path == RECORDINGS.path else sources(self._snapshot, group)
+        is_shared = path == RECORDINGS.path
+        own = self._recordings if is_shared else sources(self._snapshot, group, members)
         match path.split("/"):
             case ["recordings"]:
                 hidden = in_state(self._snapshot, self._unstored, "superseded")
@@ -65,7 +74,7 @@ class Tree:
 
     @cached_property
     def _recordings(self) -> dict[str, Source]:
-        found = sources(self._snapshot, self._snapshot.require_group(RECORDINGS.path))
+        found = sources(self._snapshot, *self._listed(RECORDINGS.path))
         return {name: source for name, source in found.items() if name not in KEYS}
 
     @cached_property
