@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from prpd_batch.alarms.evidence import Evidence
 from prpd_batch.alarms.records import UNKNOWN, Series
 from prpd_batch.alarms.tables import SEPARATED
-from prpd_batch.model.separation import separate_many
+from prpd_batch.model.separation import measure_sources
 from prpd_batch.pd.activity import unexplained_pulses
 from prpd_batch.pd.labels import sources_in
 from prpd_batch.pd.shares import source_quantities
-from prpd_batch.pd.verdict import window_starts
-from prpd_batch.store.patterns import pattern_rows, read_inputs
+from prpd_batch.store.patterns import read_inputs, window_rows
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
@@ -93,7 +92,7 @@ class Levels:
     def _separated(self, rows: Rows, model: str) -> Iterator[_Level]:
         text = self._evidence.strings.text
         texts = pandas.Series([text[n] for n in self._evidence.of("labels", rows)], rows, "str")
-        for row, parts, _ in separate_many(self._snapshot, model, texts):
+        for row, parts in measure_sources(self._snapshot, model, texts):
             found = {part.source: (part.magnitude, part.rate_hz) for part in parts}
             for source in sorted(sources_in(texts[row])):
                 yield row, source, *found.get(source, (math.nan, math.nan))
@@ -101,16 +100,14 @@ class Levels:
     def _activity(self, rows: Rows) -> Iterator[_Level]:
         ends = RECORDINGS.array(self._snapshot, "pattern_count", rows).cumsum()
         for batch in np.split(rows, np.flatnonzero(np.diff(ends // _BATCH_PATTERNS)) + 1):
-            inputs = read_inputs(
-                self._snapshot, pattern_rows(self._snapshot, batch), ["log_counts"]
-            )
-            first = window_starts(inputs)
-            for own in np.split(first, np.flatnonzero(np.diff(inputs.recording[first])) + 1):
+            inputs = read_inputs(self._snapshot, window_rows(self._snapshot, batch), ["log_counts"])
+            starts = np.flatnonzero(np.diff(inputs.recording, prepend=-1)).tolist()
+            for own in map(slice, starts, [*starts[1:], None]):
                 durations_s = inputs.duration_s[own]
                 active = map(unexplained_pulses, inputs.log_counts[own], durations_s)
                 per_row = np.array([pulses.sum(axis=1) for pulses in active])
                 found = source_quantities(UNKNOWN, per_row, inputs.log_base[own], durations_s.sum())
-                yield int(inputs.recording[own[0]]), UNKNOWN, found.magnitude, found.rate_hz
+                yield int(inputs.recording[own.start]), UNKNOWN, found.magnitude, found.rate_hz
 
 
 def _series(rows: Rows, time_ns: NDArray[np.int64], values: NDArray[np.float64]) -> Series:

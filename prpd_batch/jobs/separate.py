@@ -9,7 +9,7 @@ from prpd_batch.catalog import store_location
 from prpd_batch.errors import UsageError
 from prpd_batch.locations import Location
 from prpd_batch.model.card import load_card
-from prpd_batch.model.separation import separate_many
+from prpd_batch.model.separation import separate_one
 from prpd_batch.pd.labels import NO_PD
 from prpd_batch.pd.shares import SourceQuantities, on_linear_axis
 from prpd_batch.store.diagnoses import read_diagnoses
@@ -65,7 +65,7 @@ def separate(
             f"{model_id} has not diagnosed {about['path']}. "
             f"Run `prpd-batch score --model {model_id}` first."
         )
-    [(_, sources, windows)] = separate_many(snapshot, model_id, labels)
+    sources, windows = separate_one(snapshot, model_id, labels)
     names = ["charge_scale", "log_base", "window"]
     table = PATTERNS.read(snapshot, names, pattern_rows(snapshot, [row]))
     patterns = [

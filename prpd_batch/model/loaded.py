@@ -43,6 +43,7 @@ class Separated(NamedTuple):
     recording: int
     sources: list[SourceQuantities]
     shares: list[NDArray[np.float32]]  # for each window, (sources + 1, 160, 64)
+    per_row: NDArray[np.float64]  # (sources, windows, 160): their pulses
 
 
 class LoadedModel:
@@ -117,7 +118,7 @@ class LoadedModel:
                 source_quantities(str(name), pulses, base, duration_s)
                 for name, pulses in zip(classes[named[number]], per_row, strict=True)
             ]
-            yield Separated(int(recording), sources, list(own))
+            yield Separated(int(recording), sources, list(own), per_row)
 
     def embed(self, inputs: Inputs, any_origin: NDArray[np.bool_]) -> NDArray[np.float32]:
         if any_origin.any():

@@ -24,7 +24,12 @@ from prpd_batch.pd import verdict
 from prpd_batch.pd.inputs import Prediction
 from prpd_batch.store.diagnoses import count_standings, read_standing, write_diagnoses
 from prpd_batch.store.models import STARTER, current_model, set_current_model
-from prpd_batch.store.patterns import pattern_rows, read_inputs, require_same_preprocessing
+from prpd_batch.store.patterns import (
+    pattern_rows,
+    read_inputs,
+    require_same_preprocessing,
+    window_rows,
+)
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
@@ -205,10 +210,13 @@ def _work(
 def _diagnose(
     snapshot: Snapshot, model: LoadedModel, media: Media, about: pandas.DataFrame
 ) -> _Diagnosed:
-    patterns = pattern_rows(snapshot, about.index)
+    patterns, images = pattern_rows(snapshot, about.index), model.card.design.images
+    read = patterns if "binary" in images else window_rows(snapshot, about.index)
     # Whatever the model reads, the verdict looks for activity in the logarithmic image.
-    inputs = read_inputs(snapshot, patterns, {*model.card.design.images, "log_counts"})
-    verdicts, prediction = model.diagnose(inputs, about, media)
+    inputs = read_inputs(snapshot, read, {*images, "log_counts"})
+    verdicts, answers = model.diagnose(inputs, about, media)
+    which = np.isin(patterns, read).cumsum() - 1
+    prediction = Prediction(*(column[which] for column in vars(answers).values()))
     return _Diagnosed(about["conditions"], verdicts, patterns, prediction)
 
 

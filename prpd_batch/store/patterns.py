@@ -110,6 +110,12 @@ def pattern_rows(snapshot: Snapshot, recordings: ArrayLike) -> NDArray[np.int64]
     return np.asarray(np.repeat(first - (count.cumsum() - count), count) + np.arange(count.sum()))
 
 
+def window_rows(snapshot: Snapshot, recordings: ArrayLike) -> NDArray[np.int64]:
+    """The first pattern of each of their windows. Its others differ only in the linear images."""
+    windows = PATTERNS.read(snapshot, ["recording", "window"], pattern_rows(snapshot, recordings))
+    return windows.drop_duplicates().index.to_numpy()
+
+
 def read_inputs(
     snapshot: Snapshot, patterns: ArrayLike, images: Iterable[str] = _INPUT_IMAGES
 ) -> Inputs:

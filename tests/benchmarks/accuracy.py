@@ -188,7 +188,7 @@ def separation(store, pairs=300):
         tall = np.pad(pair.log_counts, ((0, 0), (0, 320), (0, 0)))
         own = np.stack([t[d : d + 160] for t, d in zip(tall, base - pair.log_base, strict=True)])
         about = {"labels": "+".join(names), "phase_reference": "known"}
-        [(_, _, [shares])] = model.separate(mixed, pandas.DataFrame(about, mixed.recording))
+        [(_, _, [shares], _)] = model.separate(mixed, pandas.DataFrame(about, mixed.recording))
         # A recording's own noise is in its truth, so cells given to the background are set aside.
         own, shares = own * (1 - shares[-1]), shares[:-1] / np.maximum(1 - shares[-1], 1e-9)
         right, total = (own * shares).sum(axis=(1, 2)), own.sum(axis=(1, 2))

@@ -2,7 +2,7 @@
 
 usage: python -m tests.benchmarks.scale SCRATCH MODEL_STORE [PART]...
 
-The parts are stores, whole, quiet, memory, nights and driver.
+The parts are stores, whole, quiet, memory, week, nights and driver.
 
 MODEL_STORE holds a fitted default model. `stores` needs 5 GB in SCRATCH and `memory` 10 GB.
 """
@@ -21,6 +21,7 @@ import prpd_batch
 from prpd_batch.jobs.ingest import ingest
 from tests.benchmarks.filler import SEEDS, adopt_model, fill
 from tests.benchmarks.timing import CLI, disk_use, fresh, measure, settle, write_recording
+from tests.exports import pulses, write
 
 SIZES = [int(size) for size in os.environ.get("SIZES", "10000 1000000 10000000").split()]
 PER_ASSET = int(os.environ.get("PER_ASSET", "200"))
@@ -43,10 +44,10 @@ print(time.perf_counter() - started[0], time.process_time() - started[1])
 """
 
 
-def new_recordings(archive, count, pulses, first=0):
+def new_recordings(archive, count, size, first=0):
     today = f"{datetime.now(UTC):%Y%m%d}_00h00m00s"
     for n in range(first, first + count):
-        write_recording(archive / f"asset{n % 1000}" / f"MPD 800 1.1.1-{today}-{n}.PD", n, pulses)
+        write_recording(archive / f"asset{n % 1000}" / f"MPD 800 1.1.1-{today}-{n}.PD", n, size)
     return archive
 
 
@@ -115,14 +116,27 @@ def memory(scratch, _):
     piece = write_recording(fresh(scratch / "piece") / "a.PD", 0, 2_500_000)
     records = np.fromfile(piece, [("q", "<f4"), ("t", "<f8")])
     (archive := fresh(scratch / "huge")).mkdir()
-    with (archive / "a.PD").open("wb") as pulses, (archive / "a.PH").open("wb") as phases:
+    with (archive / "a.PD").open("wb") as file, (archive / "a.PH").open("wb") as phases:
         for _ in range(200):
-            pulses.write(records)
+            file.write(records)
             phases.write(piece.with_suffix(".PH").read_bytes())
             records["t"] += 60
     cost = measure(*CLI, "ingest", archive, "--store", fresh(scratch / "store"))
     print(f"A 10 GB recording: {cost.seconds:.1f} s, {cost.peak_mb:.0f} MB")
     shutil.rmtree(archive)
+
+
+def week(scratch, model_store):
+    """One recording of 10,080 windows, at three charge scales."""
+    archive, store = fresh(scratch / "week"), fresh(scratch / "week-store")
+    write(archive / "a.PD", *pulses(0, count=5_000_000, duration_s=7 * 86_400))
+    scales = [text for scale in ("100pC", "1nC", "10nC") for text in ("--charge-scale", scale)]
+    for job in (["ingest", archive, *scales], ["score"], ["report", "--out", scratch / "pages"]):
+        cost = measure(*CLI, *job, "--store", store, cwd=scratch)
+        print(f"{job[0]} of a week: {cost.cpu_s:.0f} s of CPU, {cost.peak_mb:.0f} MB", flush=True)
+        if job[0] == "ingest":
+            adopt_model(model_store, store)
+            prpd_batch.label("a.PD", "void", store=store)  # so that its pulses are separated
 
 
 def nights(scratch, _):
@@ -167,7 +181,7 @@ def driver(scratch, model_store):
 
     tcp.to_frames = counting(tcp.to_frames, lambda _, frames: frames)
     tcp.from_frames = counting(tcp.from_frames, lambda arguments, _: arguments[0])
-    store, count = fresh(scratch / "store"), 4000
+    store, count = fresh(scratch / "driven"), int(os.environ.get("FILES", "4000"))
     with dask_cluster(scratch) as client:
         spent(ingest, new_recordings(fresh(scratch / "warm"), 64, 18_000, first=count))
         adopt_model(model_store, store)
@@ -183,7 +197,8 @@ def driver(scratch, model_store):
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (fill_stores, stores, whole, quiet, memory, nights, driver)
+        part.__name__: part
+        for part in (fill_stores, stores, whole, quiet, memory, week, nights, driver)
     }
     for name in sys.argv[3:] or parts:
         parts[name](Path(sys.argv[1]).resolve(), sys.argv[2])

@@ -10,7 +10,7 @@ import pandas
 from prpd_batch.alarms.evidence import Basis, Evidence
 from prpd_batch.alarms.history import VERDICTS
 from prpd_batch.alarms.wording import format_rate, plain
-from prpd_batch.model.separation import separate_many
+from prpd_batch.model.separation import window_shares
 from prpd_batch.pd.labels import NO_PD, join_labels, sources_in
 from prpd_batch.pd.units import format_magnitude
 from prpd_batch.pd.verdict import HEALTHY_STATUSES, REASONS
@@ -146,8 +146,7 @@ def _colour_by_source(folder: Folder, evidence: Evidence, pictures: Mapping[int,
     if not lacking:
         return
     labels = pandas.Series(lacking).map(join_labels)
-    for row, _, windows in separate_many(evidence.snapshot, basis.model, labels):
+    windows = {row: pictures[row].window for row in lacking}
+    for row, shares in window_shares(evidence.snapshot, basis.model, labels, windows):
         colours = [colour(owner, basis.classes) for owner in (*lacking[row], NO_PD)]
-        draw_by_source(
-            folder, evidence.snapshot, pictures[row], windows[pictures[row].window], colours
-        )
+        draw_by_source(folder, evidence.snapshot, pictures[row], shares, colours)
