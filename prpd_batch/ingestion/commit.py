@@ -11,7 +11,7 @@ from prpd_batch.ingestion.parts import PART_FILES, Survey
 from prpd_batch.ingestion.plan import BATCH_BYTES, Plan, plan
 from prpd_batch.ingestion.upkeep import describe_part
 from prpd_batch.store.images import SHARD_ROWS
-from prpd_batch.store.patterns import IMAGES, PATTERNS
+from prpd_batch.store.patterns import PATTERNS
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.terminal import progress
@@ -79,8 +79,6 @@ def _commit(pool: Pool, survey: Survey, done: Sequence[Held], snapshot: Snapshot
     if not len(picks):
         return tally  # type: ignore[no-any-return]
     end = first + len(picks)
-    for stack in IMAGES.values():
-        stack.resize(snapshot, end)
     # No two writers share a shard.
     step = SHARD_ROWS * -(-len(picks) // (SHARD_ROWS * pool.width))
     tasks = []

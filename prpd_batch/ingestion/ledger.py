@@ -32,7 +32,7 @@ from prpd_batch.ingestion.upkeep import describe_again
 from prpd_batch.labels import record_statements, settle
 from prpd_batch.locations import is_local
 from prpd_batch.readers.archive import printable
-from prpd_batch.store.patterns import PATTERNS, require_same_preprocessing
+from prpd_batch.store.patterns import IMAGES, PATTERNS, require_same_preprocessing
 from prpd_batch.store.recordings import KEYS, RECORDINGS, STATES, in_state, is_lost
 from prpd_batch.store.snapshot import Snapshot
 
@@ -160,6 +160,8 @@ class _Ledger:
         picks["pattern"] = np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
         picks["hash_key"] = found["hash_key"][owner]
         PATTERNS.append(snapshot, patterns | {"recording": numbers[owner]})
+        for stack in IMAGES.values() if len(picks) else ():
+            stack.resize(snapshot, PATTERNS.length(snapshot))
 
         own = [row["recording"] for row in self._known if row["path_key"] in self._items]
         described = (

@@ -21,7 +21,6 @@ from prpd_batch.locations import absolute, forbid_metadata_requests, is_local
 from prpd_batch.pd.inputs import PREPROCESSING
 from prpd_batch.store import lock, spares
 from prpd_batch.store.checksums import cause_of, shows_damage
-from prpd_batch.store.images import Images
 from prpd_batch.store.lock import CommitLock
 from prpd_batch.store.migration import FORMAT_VERSION, migrate
 from prpd_batch.store.patterns import IMAGES, PATTERNS
@@ -200,7 +199,7 @@ class Store:
                 chunks = [chunk for chunk in chunks if (chunk.array, chunk.position) in new]
             else:
                 chunks = snapshot.chunks(snapshot.array_paths())
-            stacks = {path for path in {c.array for c in chunks} if Images.at(snapshot, path)}
+            stacks = {stack.path for stack in IMAGES.values()}
             manifests = [f"manifests/{m.id}" for m in self.repository.list_manifest_files(commit)]
             files = {chunk.file: chunk.array not in stacks for chunk in chunks if chunk.file}
             self.spares.seal(commit, parent, [f"snapshots/{commit}", *manifests], files)

@@ -1,9 +1,11 @@
 """Whatever is kept to save time gives the answers of a store that keeps nothing."""
 
 import shutil
+import tarfile
 from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -18,6 +20,7 @@ from prpd_batch.labels import settle
 from prpd_batch.model.accuracy import measure_accuracy, record_accuracy
 from prpd_batch.model.setups import check_setups
 from prpd_batch.store import summaries, table
+from prpd_batch.store.models import current_model
 from prpd_batch.store.recordings import RECORDINGS, census, read_recordings
 from prpd_batch.store.repository import BRANCH, Store
 from prpd_batch.store.snapshot import Snapshot
@@ -173,3 +176,16 @@ def check_increments(site, seed):
 def test_every_answer_is_that_of_a_store_which_keeps_nothing(site, monkeypatch):
     monkeypatch.setattr(table, "CHUNK_ROWS", 16)
     check_increments(site, seed=0)
+
+
+def test_a_released_store_gives_the_same_answers_before_and_after_they_are_kept(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "store/released/format-1.tar.xz") as bundle:
+        bundle.extractall(tmp_path, filter="data")
+    store = Store("prpd-store")
+    model = current_model(store.read())
+    before = answers(store.read(), model, TODAY)
+    prpd_batch.update_alarms(now=TODAY)
+    record_accuracy(store, [model])
+    summaries._at_hand.clear()
+    assert answers(store.read(), model, TODAY) | {"alarms": []} == before | {"alarms": []}
+    assert answers(store.read(), model, TODAY) == answers(with_nothing_kept(store), model, TODAY)

@@ -5,6 +5,7 @@ import shutil
 import sys
 import zipfile
 from dataclasses import asdict
+from pathlib import Path
 
 import pandas
 
@@ -13,8 +14,11 @@ from prpd_batch.engines.dask import Parcel
 from prpd_batch.ingestion import parts
 from prpd_batch.ingestion.batches import decode_batch
 from prpd_batch.ingestion.inventory import Request, take_inventory
+from prpd_batch.model.families import describe
 from prpd_batch.readers.archive import Archive
+from prpd_batch.reporting import exports
 from prpd_batch.store import table
+from prpd_batch.store.repository import Store
 from tests.exports import pulses, recordings, write, write_fleet, write_list
 
 MANIFEST = """path,label,asset,medium
@@ -68,6 +72,23 @@ def test_an_archive_in_parts_gives_what_it_gives_whole(archive, tmp_path, monkey
     told_in_parts, rows_in_parts = nights(archive, tmp_path / "parts")
     assert told_in_parts == told
     pandas.testing.assert_frame_equal(rows_in_parts, rows)
+
+
+def test_families_and_exports_do_not_depend_on_chunks(archive, tmp_path, monkeypatch):
+    write_fleet(archive, 30)
+    found = []
+    for rows in (table.CHUNK_ROWS, 8):
+        monkeypatch.setattr(table, "CHUNK_ROWS", rows)
+        monkeypatch.setattr(exports, "_ROWS_AT_ONCE", rows)
+        prpd_batch.ingest(archive, store=(store := tmp_path / f"store{rows}"))
+        prpd_batch.families(count=3, store=store)
+        prpd_batch.label(family=1, labels="void", store=store)
+        prpd_batch.remove([2, 17], store=store)
+        prpd_batch.export("families", "families.csv", store=store)
+        worth = prpd_batch.status(store=store).worth_labelling
+        found.append((describe(Store(store).read(), ""), worth, Path("families.csv").read_text()))
+    assert found[0] == found[1]
+    assert sum(family.recordings for family in found[0][0]) == 28
 
 
 def test_a_held_batch_tells_dask_its_true_size(archive, store):
