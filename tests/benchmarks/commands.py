@@ -52,7 +52,6 @@ def commands(size, scratch):
         (["report", "--out", out / "pages"], {"out": out / "pages"}),
         (["status"], {}),
         (["diagnose", file], {"files": file}),
-        (["separate", SHOWN_ASSET], {"recording": SHOWN_ASSET}),
         (["families", "--out", out / "pages"], {"out": out / "pages"}),
         (["export", "diagnoses", out / "d.csv"], {"table": "diagnoses", "file": out / "d.csv"}),
         (["export", "quantities", out / "q.xlsx"], {"table": "quantities", "file": out / "q.xlsx"}),
@@ -69,6 +68,8 @@ def commands(size, scratch):
             f"  {title:38.38}{cost.seconds:6.2f} s{cost.peak_mb:6.0f} MB{seconds:7.2f} s",
             flush=True,
         )
+    seconds = timed(prpd_batch.separate, SHOWN_ASSET, store=store)
+    print(f"  {'separate, which is only a function':55}{seconds:7.2f} s")
 
 
 if __name__ == "__main__":
