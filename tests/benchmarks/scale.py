@@ -13,6 +13,7 @@ import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import psutil
@@ -69,16 +70,23 @@ def fill_stores(scratch, model_store):
         )
 
 
+def _copy(store):
+    """Its chunks never change, so they are only linked."""
+
+    def copy(source, target):
+        (os.link if Path(source).parent.name == "chunks" else shutil.copy)(source, target)
+
+    return shutil.copytree(store, Path(mkdtemp(dir=store.parent), "store"), copy_function=copy)
+
+
 def stores(scratch, _):
     """After `fill_stores`: a night, and then what an engineer asks."""
-    tonight = new_recordings(fresh(scratch / "tonight"), 1000, 18_000, first=5000)
-    few = new_recordings(fresh(scratch / "few"), 8, 18_000, first=5000)
+    tonight, few = scratch / "tonight", scratch / "few"
+    for archive, count in ((tonight, 1000), (few, 8)):
+        if not archive.exists():
+            new_recordings(archive, count, 18_000, first=5000)
     for size in SIZES:
-        store, warm = (
-            shutil.copytree(scratch / f"store{rows}", fresh(scratch / name))
-            for rows, name in ((size, "store"), (SEEDS * 2, "warm"))
-        )
-        settle()
+        store, warm = (_copy(scratch / f"store{rows}") for rows in (size, SEEDS * 2))
         print(f"{size:,} recordings", flush=True)
         for job in ("ingest", "score", "alarms", "read", "status", "label"):
             cost = measure(sys.executable, "-c", JOB, job, store, warm, tonight, few)
@@ -181,12 +189,13 @@ def driver(scratch, model_store):
 
     tcp.to_frames = counting(tcp.to_frames, lambda _, frames: frames)
     tcp.from_frames = counting(tcp.from_frames, lambda arguments, _: arguments[0])
-    store, count = fresh(scratch / "driven"), int(os.environ.get("FILES", "4000"))
+    store, count = Path(mkdtemp(dir=scratch)), 4000
     with dask_cluster(scratch) as client:
-        spent(ingest, new_recordings(fresh(scratch / "warm"), 64, 18_000, first=count))
+        spent(ingest, new_recordings(scratch / "first", 64, 18_000, first=count))
         adopt_model(model_store, store)
         spent(prpd_batch.score)
-        archive = new_recordings(fresh(scratch / "many"), count, 18_000)
+        if not (archive := scratch / "many").exists():
+            new_recordings(archive, count, 18_000)
         for name, cost in [("ingest", spent(ingest, archive)), ("score", spent(prpd_batch.score))]:
             own_s, workers_s, size = cost / count
             print(
