@@ -14,10 +14,10 @@ from torch import Tensor
 
 from prpd_batch.learn.examples import Examples
 from prpd_batch.learn.kinds import STARTER_FILE, SuperposedDesign
-from prpd_batch.learn.protocol import Model, Pool, Predictor, Recipe
+from prpd_batch.learn.protocol import Model, Predictor, Recipe
 from prpd_batch.learn.superposed.inference import Inference
 from prpd_batch.learn.superposed.layers import Layers, Wrapped
-from prpd_batch.learn.superposed.network import OverlayNetwork, with_none
+from prpd_batch.learn.superposed.network import OverlayNetwork
 from prpd_batch.learn.superposed.novelty import (
     Memory,
     has_times,
@@ -71,7 +71,11 @@ class Superposed(Model):
         pool = network.pool(training)
         memories = memories if pool["has_times"] else memories[:1]
         for memory in memories:
-            self._remember(memory, pool)
+            # A recording of a known defect is no stranger for being shorter.
+            views = (network.as_recorded(pool, part, timed=memory.timed) for part in (1, _SHORTER))
+            _, embeddings = self._examine(chain(*views))
+            own = has_times(embeddings) == memory.timed
+            memory.remember(embeddings[own], pool["label"].to(device).repeat(2)[own])
         if not len(validation):
             return
 
@@ -102,21 +106,6 @@ class Superposed(Model):
     @property
     def device(self) -> torch.device:
         return self.temperature.device
-
-    def _remember(self, memory: Memory, pool: Pool) -> None:
-        """A known defect is no stranger for being recorded briefly, or together with another."""
-        network, embeddings, labels = self.network, [], []
-        for batch in chain(
-            network.as_recorded(pool, timed=memory.timed),
-            network.as_recorded(pool, _SHORTER, timed=memory.timed),
-            network.mixtures(pool, len(pool["label"]) * 3 // 4, timed=memory.timed),
-        ):
-            _, seen = self._examine([batch])
-            own = (has_times(seen) == memory.timed)[:, None]
-            rows, label = (own & with_none(batch.present.to(self.device)).bool()).nonzero().T
-            embeddings.append(seen[rows])
-            labels.append(label)
-        memory.remember(torch.cat(embeddings), torch.cat(labels))
 
     def _examine(self, batches: Iterable[Overlays]) -> tuple[Tensor, Tensor]:
         views = ([part.to(self.device) for part in batch[:3]] for batch in batches)

@@ -1,7 +1,6 @@
 """What the training loop fits: the layers, on overlays, for the set and for each cell's owner."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -35,6 +34,7 @@ _UNVARIED = Variation(
     shortest=1,
     thinnest=1,
     imbalance=0,
+    p_timed=1,
     p_dead_time=0,
     pace=0,
 )
@@ -59,13 +59,9 @@ class OverlayNetwork(Network):
     def validation_batches(self, pool: Pool) -> Iterator[Overlays]:
         """Every recording as it is, then mixtures of them."""
         yield from self.as_recorded(pool)
-        yield from self.mixtures(pool, _VALIDATION_MIXTURES)
-
-    def mixtures(self, pool: Pool, samples: int, *, timed: bool = True) -> Iterator[Overlays]:
-        """Of recordings much as they are. There are none of a single class."""
-        variation = replace(_UNVARIED, p_timed=float(timed))
-        for left in range(samples * (len(pool["classes"]) > 1), 0, -_VALIDATION_BATCH):
-            yield overlay(pool, min(left, _VALIDATION_BATCH), self.sources, variation)
+        if len(pool["classes"]) > 1:
+            for _ in range(_VALIDATION_MIXTURES // _VALIDATION_BATCH):
+                yield overlay(pool, _VALIDATION_BATCH, self.sources, _UNVARIED)
 
     def assess(self, batch: Batch) -> Assessment:
         counts, gaps, floor, present, owned = batch
@@ -76,7 +72,8 @@ class OverlayNetwork(Network):
             loss = self.sets.loss(scores, present, _DOUBT)
             loss = loss + _ownership_loss(ownership, owned)
             logits = self.sets.marginals(scores.detach().softmax(dim=1)).logit(eps=1e-6)
-        return Assessment(loss, logits, with_none(present))
+        healthy = present.sum(dim=1, keepdim=True) == 0
+        return Assessment(loss, logits, torch.cat([present, healthy], dim=1))
 
     def as_recorded(
         self, pool: Pool, length: float = 1, *, timed: bool = True
@@ -85,10 +82,6 @@ class OverlayNetwork(Network):
         for start in windows[::_VALIDATION_BATCH]:
             some = windows[start : start + _VALIDATION_BATCH]
             yield as_recorded(pool, some, self.sources, length, timed=timed)
-
-
-def with_none(present: Tensor) -> Tensor:
-    return torch.cat([present, present.sum(dim=1, keepdim=True) == 0], dim=1)
 
 
 def _ownership_loss(logits: Tensor, owned: Tensor) -> Tensor:

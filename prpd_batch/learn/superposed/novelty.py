@@ -12,7 +12,7 @@ from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.pd.inputs import GAP_BINS
 
 # Validation holds few groups, and a new day or asset often strays further than they do.
-_KNOWN_SHARE, _MARGIN = 0.97, 1.2
+_KNOWN_SHARE, _MARGIN = 0.97, 1.6
 _FEWEST_VALIDATED = 10
 _RHYTHM_WEIGHT = 5.0  # or its few features would have no say beside those of shape
 _NEIGHBOURS = 8
