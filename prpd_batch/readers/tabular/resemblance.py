@@ -8,7 +8,8 @@ from prpd_batch.pd.inputs import CHARGE_BINS, PHASE_BINS
 _FEWEST_CYCLES, _SLOTS = 25, range(32, 385)
 _MOST_BINS = 1024
 _BAND = 0.85  # the share of phases at which a floor of noise has pulses
-_TRANSPOSED_MARGIN, _DESCENDING_MARGIN = 1.25, 2.5  # in log odds
+_TRANSPOSED_MARGIN, _DESCENDING_MARGIN = 2.5, 3.5  # in log odds
+_FEWEST_COUNTS = 100  # for a pattern to have a shape
 
 
 def could_be_prps(cells: NDArray[np.float64]) -> bool:
@@ -53,7 +54,7 @@ def other_orientation(cells: NDArray[np.float64]) -> str:
         return ""
     if cells.shape == (PHASE_BINS, CHARGE_BINS) or (rows in (360, 720) and columns % 180):
         return "transposed"
-    if min(rows, columns) < 16:
+    if min(rows, columns) < 16 or cells.sum() < _FEWEST_COUNTS:
         return ""
     roots = np.sqrt(cells.clip(0))
     down, across = roots.sum(axis=1), roots.sum(axis=0)
@@ -74,9 +75,9 @@ def _like_magnitude(profile: NDArray[np.float64]) -> float:
     Pulses repeat half a cycle later and wrap round the cycle's ends. In magnitude they lie low, and
     stop short of the top. The weights are a logistic fit to simulated recordings.
     """
-    share, peak = profile / profile.sum(), profile.max()
+    share = profile / profile.sum()
     repeats = np.sqrt(share * np.roll(share, len(share) // 2)).sum()
     centre = share @ np.linspace(0, 1, len(share))
-    wraps = profile[0] > 0 and profile[-1] > 0
-    ends = (1.6 * profile[0] - 2.3 * profile[-1]) / peak
-    return float(ends - 3.6 * repeats - 2.2 * centre - 2.4 * wraps)
+    first, last = profile[[0, -1]] / profile.max()
+    wraps = np.sqrt(min(first, last))
+    return float(1.8 * first - 2.3 * last - 3.5 * repeats - 1.9 * (centre + wraps))
