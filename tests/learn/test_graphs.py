@@ -1,4 +1,4 @@
-"""If these fail after a change to the network: python -m prpd_batch.learn.superposed.export"""
+"""If these fail after a change to the network: python -m tests.export_graphs"""
 
 import os
 import subprocess
@@ -11,12 +11,12 @@ import torch
 from msgspec.structs import replace
 
 from prpd_batch.learn.kinds import build_model, default_design
-from prpd_batch.learn.superposed.export import usual_designs
 from prpd_batch.learn.superposed.graphs import GRAPHS_FILE, GraphRuntime, runs_as_graphs
 from prpd_batch.learn.superposed.inference import Inference
 from prpd_batch.model.card import Card
 from prpd_batch.model.loaded import LoadedModel
 from prpd_batch.pd.inputs import PREPROCESSING, Inputs
+from tests.export_graphs import usual_designs
 from tests.exports import pulses, write
 
 on_a_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs torch")

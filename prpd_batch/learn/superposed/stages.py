@@ -1,6 +1,6 @@
 """The network's part in each of its uses, as functions of tensors, and torch as their runtime.
 
-`python -m prpd_batch.learn.superposed.export` turns them into the graphs that a CPU runs. So they
+`python -m tests.export_graphs` turns them into the graphs that a CPU runs. So they
 read no value back to Python, and whoever changes what they compute must run that again.
 """
 

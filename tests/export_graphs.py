@@ -1,6 +1,6 @@
 """Writes `graphs.zip` from the torch code. It needs the development dependencies.
 
-usage: python -m prpd_batch.learn.superposed.export
+usage: python -m tests.export_graphs
 """
 
 import gc
