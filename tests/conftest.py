@@ -3,6 +3,7 @@ import shutil
 import signal
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import prpd_batch
@@ -57,10 +58,14 @@ def store(tmp_path):
 
 @pytest.fixture(scope="session")
 def trained_once(tmp_path_factory):
-    root = tmp_path_factory.mktemp("trained")
-    prpd_batch.simulate(root / "archive", size=0.25)
-    prpd_batch.ingest(root / "archive", store=root / "store")
-    prpd_batch.train(["superposed"], effort=0.015, store=root / "store")
+    """Made by whichever of the run's processes needs it first."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    with FileLock(root.with_suffix(".lock")):
+        if not root.exists():
+            prpd_batch.simulate(root / "archive", size=0.25)
+            prpd_batch.ingest(root / "archive", store=root / "store")
+            prpd_batch.train(["superposed"], effort=0.015, store=root / "store")
     return root
 
 
