@@ -51,7 +51,7 @@ def main() -> None:
     # A scheduler's SIGTERM gets the clean shutdown that Ctrl-C gets.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports and listings make many objects and little garbage; looking for it costs a fifth more.
-    gc.set_threshold(200_000)
+    gc.set_threshold(400_000)
     # Triton, which torch's optimisers import, reports whatever is frozen as leaked.
     atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     try:

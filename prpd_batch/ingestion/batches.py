@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from prpd_batch.engines.dask import Parcel
 from prpd_batch.errors import PrpdError
-from prpd_batch.ingestion.decode import PATTERN_COLUMNS, Decoded, Outcome, Windows, decode
+from prpd_batch.ingestion.decode import Decoded, Outcome, Windows, decode
 from prpd_batch.ingestion.inventory import Item, Request, description, entry_key, recipe
 from prpd_batch.readers.archive import printable
 from prpd_batch.readers.manifest import with_self_description
@@ -58,8 +58,9 @@ def decode_batch(request: Request, items: Parcel[list[Item]]) -> Batch:
             for name, one in RECORDINGS.columns.items()
         },
         {
-            name: _array(PATTERNS.columns[name], [cells[at] for cells in patterns])
-            for at, name in enumerate(PATTERN_COLUMNS)
+            name: _array(column, [cells[name] for cells in patterns])
+            for name, column in PATTERNS.columns.items()
+            if name != "recording"
         },
         Parcel(outcomes),
     )
@@ -111,10 +112,8 @@ def read_windows(request: Request, outcome: Outcome) -> Windows:
     """By decoding it again: this is seldom asked, and its images may lie on another worker."""
     again, images = decode(request.archive, request.scales, outcome.item)
     _require_same(again, outcome.columns["hash_key"])
-    window, base = map(PATTERN_COLUMNS.index, ("window", "log_base"))
-    stack, at = IMAGES["log_counts"], list(IMAGES).index("log_counts")
     by_window = {
-        row[window]: (stack.expand(chunks[at]), row[base])
+        row["window"]: (IMAGES["log_counts"].expand(chunks["log_counts"]), row["log_base"])
         for row, chunks in zip(again.patterns, images, strict=True)
     }
     return list(by_window.values())
@@ -133,8 +132,8 @@ def write_images(first_row: int, picks: NDArray[Any], snapshot: Snapshot, *batch
     done = 0
     while done < len(patterns):
         shard = patterns[done : done + SHARD_ROWS - (first_row + done) % SHARD_ROWS]
-        for stack, chunks in zip(IMAGES.values(), zip(*shard, strict=True), strict=True):
-            stack.write(snapshot, first_row + done, chunks)
+        for name, stack in IMAGES.items():
+            stack.write(snapshot, first_row + done, [chunks[name] for chunks in shard])
         done += len(shard)
 
 

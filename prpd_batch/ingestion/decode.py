@@ -1,9 +1,9 @@
-"""What a worker does: decode recordings, keep their images, and write them as whole shards."""
+"""From a recording's files to its columns and compressed images. It imports no store."""
 
 import json
 import socket
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from io import BufferedIOBase
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from prpd_batch.pd.gaps import NO_TRAIN, PulseTrain
 from prpd_batch.pd.inputs import TRAIN_PULSES
 from prpd_batch.pd.labels import sources_in
 from prpd_batch.pd.patterns import Pattern, bin_recording
-from prpd_batch.pd.pulses import Pulses
+from prpd_batch.pd.pulses import Pulses, key_of_hash
 from prpd_batch.pd.units import UNITS, Scale
 from prpd_batch.readers import binary
 from prpd_batch.readers.archive import Archive, printable
@@ -27,14 +27,13 @@ from prpd_batch.readers.formats import find_file_sets, read_pulses
 from prpd_batch.readers.manifest import self_description
 from prpd_batch.readers.manifest.cells import parse_unit
 from prpd_batch.readers.protocol import Entry, Opener
-from prpd_batch.store.patterns import IMAGES, PATTERNS
-from prpd_batch.store.recordings import key_of_hash
+from prpd_batch.store.packing import compress
 
-PATTERN_COLUMNS = [name for name in PATTERNS.columns if name != "recording"]
+_IMAGES = [one.name for one in fields(Pattern) if one.type not in (int, float)]
 _SURELY_COULOMBS = 3e-7  # no sensor resolves so few volts, and few discharges are larger
 _HEAD_BYTES = (64, 512, 4096, 32_768)
 
-type Compressed = tuple[bytes, ...]  # one pattern's IMAGES
+type Compressed = dict[str, bytes]  # one pattern's images
 type Windows = list[tuple[NDArray[np.uint32], int]]  # log_counts and log_base
 
 
@@ -44,7 +43,7 @@ class Outcome:
 
     item: Item
     columns: dict[str, Any]  # of `recordings`; holds `reason` if it is rejected
-    patterns: list[tuple[Any, ...]] = field(default_factory=list)  # PATTERN_COLUMNS
+    patterns: list[dict[str, Any]] = field(default_factory=list)  # their columns
     image_bytes: int = 0
     is_binned: bool = False  # the file held counts, not pulses
 
@@ -133,17 +132,17 @@ def decode(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
 
 def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
     labels = item.entry.labels
-    compress = partial(_compress, teaches=bool(labels) and len(sources_in(labels)) < 2)
+    pack = partial(_pack, teaches=bool(labels) and len(sources_in(labels)) < 2)
     lead = item.file_set.files[0]
     with archive.open(lead) as stream:  # the reader takes it over, which saves a remote request
         head_key, unused = _head_key(stream), {lead: stream}
         columns, patterns, is_binned = _bin(
             lambda file: unused.pop(file, None) or archive.open(file),
-            *(scales or item.scales, item, compress),
+            *(scales or item.scales, item, pack),
         )
     columns["head_key"] = head_key
     rows, images = map(list, zip(*patterns, strict=True))
-    size = sum(len(chunk) for chunks in images for chunk in chunks)
+    size = sum(len(chunk) for chunks in images for chunk in chunks.values())
     return Decoded(Outcome(item, columns, rows, size, is_binned), images)
 
 
@@ -206,20 +205,14 @@ def _refuse_volts(pulses: Pulses) -> None:
         )
 
 
-def _compress(pattern: Pattern, *, teaches: bool) -> tuple[tuple[Any, ...], Compressed]:
+def _pack(pattern: Pattern, *, teaches: bool) -> tuple[dict[str, Any], Compressed]:
     """Pulses are kept only if training can use them. An image that is left out reads as zeros."""
-    train = pattern.pulse_train
-    fields: dict[str, Any] = vars(pattern) | {"pulse_train": None}
+    cells, train = dict(vars(pattern)), pattern.pulse_train
+    images = {name: cells.pop(name) for name in _IMAGES}
     if teaches and train.size:
-        fields["pulse_train"] = np.pad(train, ((0, 0), (0, TRAIN_PULSES - train.shape[1])))
-    if not pattern.timed_pulses:
-        fields["gaps"] = None
-    # Blosc shrinks a buffer of the image's size in place. Kept as it is, each would pin a hole.
-    images = tuple(
-        b"" if fields[name] is None else bytes(memoryview(stack.compress(fields[name])))
-        for name, stack in IMAGES.items()
-    )
-    return tuple(fields[name] for name in PATTERN_COLUMNS), images
+        images["pulse_train"] = np.pad(train, ((0, 0), (0, TRAIN_PULSES - train.shape[1])))
+    left_out = {"pulse_train": not (teaches and train.size), "gaps": not pattern.timed_pulses}
+    return cells, {name: b"" if left_out.get(name) else compress(images[name]) for name in images}
 
 
 def _rejected(item: Item, reason: str, message: str) -> Decoded:

@@ -8,24 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas
 
 from prpd_batch.catalog import store_location
 from prpd_batch.errors import EXIT_REJECTED, RejectedError, Rejection, UsageError
 from prpd_batch.ingestion.decode import decode_file
 from prpd_batch.locations import Location, replacing
 from prpd_batch.model.choice import Choice, choose_model
-from prpd_batch.model.setups import HOW_TO_CHECK
+from prpd_batch.model.unchecked import HOW_TO_CHECK
 from prpd_batch.pd.gaps import NO_TRAIN
-from prpd_batch.pd.inputs import Inputs
+from prpd_batch.pd.inputs import CHARGE_BINS, PHASE_BINS, Inputs
 from prpd_batch.pd.patterns import Pattern
+from prpd_batch.pd.quantities import Quantities
 from prpd_batch.pd.shares import SourceQuantities
 from prpd_batch.pd.units import ARBITRARY, format_magnitude
 from prpd_batch.pd.verdict import REASONS
-from prpd_batch.store.patterns import IMAGES
-from prpd_batch.store.recordings import QUANTITIES
+from prpd_batch.store.packing import compress, expand
 
-_COUNTS = IMAGES["counts"]
+_QUANTITIES = ("duration_s", *(one.name for one in fields(Quantities)))
 _PICTURES, _MOST_PLOTTED = (".png", ".svg", ".pdf"), 20
 # Readers point to the manifest, whose columns are options here.
 _MANIFEST_COLUMN = re.compile(r"`(unit|layout)` in the manifest|the manifest's `(unit|layout)`")
@@ -149,7 +148,7 @@ def _decode(
 
     def shrink(pattern: Pattern) -> tuple[Pattern, bytes]:
         small = replace(pattern, counts=np.empty(0, np.uint32), pulse_train=NO_TRAIN)
-        return small, _COUNTS.compress(pattern.counts)
+        return small, compress(pattern.counts)
 
     try:
         return decode_file(path, unit, layout, shrink)
@@ -163,7 +162,8 @@ def _diagnose(
     choice: Choice, path: str, columns: dict[str, Any], patterns: list[Pattern]
 ) -> Diagnosis:
     model, inputs = choice.model, _inputs(patterns)
-    about = pandas.DataFrame([columns | {"checked": choice.is_checked(columns["hash"])}])
+    about = {name: [value] for name, value in columns.items()}
+    about["checked"] = [choice.is_checked(columns["hash"])]
     verdicts, _ = model.diagnose(inputs, about, media={})
     diagnosis = Diagnosis(
         path=path,
@@ -172,12 +172,12 @@ def _diagnose(
         labels=verdicts.labels[0],
         probability=dict(zip(model.card.classes, verdicts.probability[0].tolist(), strict=True)),
         unit=columns["unit"],
-        quantities={name: about[name].item() for name in ("duration_s", *QUANTITIES)},
+        quantities={name: np.asarray(columns[name]).item() for name in _QUANTITIES},
         sources=[],
     )
     if not (diagnosis.labels and model.card.separates):
         return diagnosis
-    [separated] = model.separate(inputs, about.assign(labels=diagnosis.labels))
+    [separated] = model.separate(inputs, about | {"labels": [diagnosis.labels]})
     return replace(diagnosis, sources=separated.sources)
 
 
@@ -190,7 +190,7 @@ def _inputs(patterns: list[Pattern]) -> Inputs:
 def _busiest_window(patterns: list[tuple[Pattern, bytes]]) -> list[Pattern]:
     busiest, _ = max(patterns, key=lambda p: int(p[0].log_counts.sum()) - p[0].noise_removed)
     return [
-        replace(pattern, counts=_COUNTS.expand(counts))
+        replace(pattern, counts=expand(counts, np.empty((CHARGE_BINS, PHASE_BINS), np.uint32)))
         for pattern, counts in patterns
         if pattern.window == busiest.window
     ]

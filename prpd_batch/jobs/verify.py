@@ -158,12 +158,12 @@ def _compare(snapshot: Snapshot, row: Any) -> bool:
         raise PrpdError("its files have changed, though their sizes and times have not.")
     pulses = int(patterns.above_scale.sum())
     for position in range(len(numbers)):
-        for column, (name, stack) in enumerate(IMAGES.items()):
+        for name, stack in IMAGES.items():
             [image] = stack.read(snapshot, numbers[position : position + 1])
             pulses += int(image.sum()) if name == "counts" else 0
-            if name in TIMED_IMAGES and not (image.any() and images and images[position][column]):
+            if name in TIMED_IMAGES and not (image.any() and images and images[position][name]):
                 continue
-            if images and not np.array_equal(image, stack.expand(images[position][column])):
+            if images and not np.array_equal(image, stack.expand(images[position][name])):
                 raise PrpdError(f"its stored {name} differs from a new decoding.")
     if pulses != row.pulses * len(scales):
         raise PrpdError("its patterns do not hold all of its pulses.")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from prpd_batch.learn.protocol import Model
 
 STARTER_FILE = Path(__file__).with_name("starter.safetensors")
+MAX_CLASSES = 32  # each adds 2.9 million parameters to the paper's models
 
 # The limits bound the memory that a model file can ask for.
 _Width = Annotated[int, Meta(ge=1, le=512)]

@@ -8,11 +8,11 @@ import numpy as np
 import pandas
 
 from prpd_batch.errors import UsageError
+from prpd_batch.learn.kinds import MAX_CLASSES
 from prpd_batch.pd.labels import NO_PD, sources_in
 
 # Validation aims at this share of each class, and at no more than so many of its recordings.
 VALIDATION_SHARE, VALIDATION_RECORDINGS = 0.15, 500
-MAX_CLASSES = 32  # each adds 2.9 million parameters to the paper's models
 # What it costs to leave a class out of validation, against missing that share by 1.
 _UNCOVERED_COST = 0.5
 

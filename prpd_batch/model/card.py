@@ -1,14 +1,15 @@
 """A model's card: with its weights, all that its answers depend on. Reading one needs no torch."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from prpd_batch.errors import PrpdError
 from prpd_batch.learn.kinds import Design, SuperposedDesign, default_design
-from prpd_batch.store.models import read_card
-from prpd_batch.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from prpd_batch.store.snapshot import Snapshot
 
 # Raise it when the same card and weights would give other answers to an older program.
 CARD_VERSION = 3
@@ -53,7 +54,9 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
 
 
-def load_card(snapshot: Snapshot, model_id: str) -> Card:
+def load_card(snapshot: "Snapshot", model_id: str) -> Card:
+    from prpd_batch.store.models import read_card  # `diagnose` may have no store to pay for
+
     return parse_card(read_card(snapshot, model_id), f"The model {model_id}")
 
 

@@ -5,15 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prpd_batch.errors import UsageError
-from prpd_batch.model.files import SUFFIX, load_model_file
-from prpd_batch.model.loaded import LoadedModel, load_model
-from prpd_batch.model.setups import check_setups
-from prpd_batch.model.starter import load_starter
+from prpd_batch.locations import absolute, is_local
+from prpd_batch.model.files import SUFFIX, load_model_file, load_starter
+from prpd_batch.model.loaded import LoadedModel
 from prpd_batch.pd.inputs import PREPROCESSING
-from prpd_batch.store.models import STARTER, resolve_model
-from prpd_batch.store.recordings import RECORDINGS, key_of_hash, read_setups, stored_rows
-from prpd_batch.store.repository import Store
-from prpd_batch.store.snapshot import Snapshot
 
 
 class Choice(NamedTuple):
@@ -26,8 +21,8 @@ def choose_model(name: str | None, store: str, setup: str | None) -> Choice:
     if name and name.endswith(SUFFIX):
         file, model = load_model_file(Path(name))
         seen = {digest for hashes in file.hashes.values() for digest in hashes}
-    elif stored := _find_stored(name, store):
-        return _from_store(*stored, setup)
+    elif stored := _from_store(name, store, setup):
+        return stored
     else:
         model, seen = load_starter(), set()
     if setup:
@@ -37,26 +32,11 @@ def choose_model(name: str | None, store: str, setup: str | None) -> Choice:
     return Choice(model, seen.__contains__)
 
 
-def _find_stored(name: str | None, store: str) -> tuple[Snapshot, str] | None:
-    """None where the package's starter will do."""
-    try:
-        snapshot = Store(store).read()
-        return snapshot, resolve_model(snapshot, name)
-    except UsageError:  # there is no store, or it has no such model
-        if name in (None, STARTER):
-            return None
-        raise
+def _from_store(name: str | None, store: str, setup: str | None) -> Choice | None:
+    """Importing a store's libraries takes longer than a diagnosis, so it is first looked for."""
+    if not name and is_local(location := absolute(store)) and not Path(location).exists():
+        return None
+    from prpd_batch.model.stored import stored_model
 
-
-def _from_store(snapshot: Snapshot, model_id: str, setup: str | None) -> Choice:
-    checked = {check.setup: check.checked for check in check_setups(snapshot, model_id)}
-    if setup and setup not in checked:
-        raise UsageError(f"The store has no set-up {setup!r}. `prpd-batch models` lists them.")
-
-    def is_checked(digest: str) -> bool:
-        if setup:
-            return checked[setup]
-        same = stored_rows(snapshot, RECORDINGS.find(snapshot, "hash_key", [key_of_hash(digest)]))
-        return any(checked[name] for name in read_setups(snapshot, same))
-
-    return Choice(load_model(snapshot, model_id), is_checked)
+    found = stored_model(name, store, setup)
+    return Choice(*found) if found else None

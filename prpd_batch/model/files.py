@@ -1,12 +1,12 @@
 """A model as one safetensors file: its weights, its card, and the hashes of what it learnt from."""
 
 import re
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
-import pandas
 import xxhash
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -14,15 +14,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from prpd_batch.errors import PrpdError, UsageError
-from prpd_batch.learn.kinds import KINDS, build_model, default_design
-from prpd_batch.learn.split import MAX_CLASSES
+from prpd_batch.learn.kinds import KINDS, MAX_CLASSES, STARTER_FILE, build_model, default_design
 from prpd_batch.locations import replacing
 from prpd_batch.model.card import Card, load_card, parse_card
 from prpd_batch.model.loaded import LoadedModel
 from prpd_batch.pd.inputs import BINARY_SIZE, LOG_PHASE_BINS, LOG_ROWS, Inputs
 from prpd_batch.pd.labels import NO_PD
-from prpd_batch.store.models import model_ids, read_split, read_weights, save_model
-from prpd_batch.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from prpd_batch.store.snapshot import Snapshot
 
 SUFFIX = ".safetensors"
 # The largest that `train` makes, a baseline of 32 classes, takes under 400 MB.
@@ -37,14 +37,20 @@ class ModelFile(NamedTuple):
     hashes: dict[str, list[str]]
 
     @staticmethod
-    def from_store(snapshot: Snapshot, model_id: str) -> "ModelFile":
+    def from_store(snapshot: "Snapshot", model_id: str) -> "ModelFile":
         """Without the names of groups, which are often those of assets."""
+        from prpd_batch.store.models import read_split, read_weights
+
         card, split = load_card(snapshot, model_id), read_split(snapshot, model_id)
         hashes = {role: sorted(split["hash"][split["role"] == role]) for role in _ROLES}
         return ModelFile(replace(card, leaky_groups=()), read_weights(snapshot, model_id), hashes)
 
-    def add_to(self, snapshot: Snapshot) -> str:
+    def add_to(self, snapshot: "Snapshot") -> str:
         """Save it in the store, unless it is there already. Returns its id there."""
+        import pandas
+
+        from prpd_batch.store.models import model_ids, save_model
+
         model_id, known = self.card.id, model_ids(snapshot)
         own = _digest(repr((self.card.classes, self.card.design)), self.weights)
         if model_id in known:
@@ -94,6 +100,12 @@ def read_model_file(path: Path) -> ModelFile:
     packed = {role: tensors.pop(f"split.{role}", np.empty(0)).tobytes() for role in _ROLES}
     hashes = {role: data.hex(" ", -_HASH_BYTES).split() for role, data in packed.items()}
     return ModelFile(card, tensors, hashes)
+
+
+@cache
+def load_starter() -> LoadedModel:
+    card, weights, _ = read_model_file(STARTER_FILE)
+    return LoadedModel(card, weights)
 
 
 def load_model_file(path: Path) -> tuple[ModelFile, LoadedModel]:

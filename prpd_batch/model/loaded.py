@@ -4,10 +4,9 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
-import pandas
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.learn.kinds import SuperposedDesign, build_model
@@ -15,7 +14,7 @@ from prpd_batch.learn.origin import centred
 from prpd_batch.learn.superposed.graphs import GraphRuntime, runs_as_graphs
 from prpd_batch.learn.superposed.inference import Inference
 from prpd_batch.model.card import Card, load_card
-from prpd_batch.model.setups import without_type
+from prpd_batch.model.unchecked import without_type
 from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.labels import sources_in
 from prpd_batch.pd.shares import (
@@ -25,18 +24,22 @@ from prpd_batch.pd.shares import (
     without_traces,
 )
 from prpd_batch.pd.verdict import RECORDING_COLUMNS, Verdicts, combine, window_starts
-from prpd_batch.store.models import read_weights
-from prpd_batch.store.patterns import require_same_preprocessing
-from prpd_batch.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from prpd_batch.learn.protocol import Predictor
     from prpd_batch.learn.superposed.model import Superposed
+    from prpd_batch.store.snapshot import Snapshot
 
 # The columns of `recordings` that a diagnosis rests on.
 DIAGNOSIS_COLUMNS = (*RECORDING_COLUMNS, "medium", "phase_reference")
 
 type Media = Mapping[str, Sequence[str]]  # by class, the media that it can occur in
+
+
+class About(Protocol):
+    """A data frame or a dict of columns, with a row for each recording of some inputs, in order."""
+
+    def __getitem__(self, column: str, /) -> Any: ...
 
 
 class Separated(NamedTuple):
@@ -75,20 +78,17 @@ class LoadedModel:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return Prediction(*(np.concatenate(column)[back] for column in columns))
 
-    def diagnose(
-        self, inputs: Inputs, about: pandas.DataFrame, media: Media
-    ) -> tuple[Verdicts, Prediction]:
-        """`about` is indexed by the recordings in `inputs`: DIAGNOSIS_COLUMNS and `checked`."""
-        any_origin = (about["phase_reference"] == "unknown").reindex(inputs.recording)
-        prediction = self.predict(inputs, any_origin)
+    def diagnose(self, inputs: Inputs, about: About, media: Media) -> tuple[Verdicts, Prediction]:
+        """`about` holds DIAGNOSIS_COLUMNS and `checked`."""
+        prediction = self.predict(inputs, _any_origin(inputs, about))
         if not np.isfinite(prediction.probability).all():
             raise ValueError("the model's answer is not a number")
-        columns = {name: about[name].to_numpy() for name in (*RECORDING_COLUMNS, "checked")}
+        columns = {name: np.asarray(about[name]) for name in (*RECORDING_COLUMNS, "checked")}
         impossible = np.array([ruled_out(self.card, media, m) for m in about["medium"]], np.bool_)
         verdicts = combine(prediction, inputs, self.card.classes, columns, impossible)
-        return without_type(verdicts, ~about["checked"].to_numpy()), prediction
+        return without_type(verdicts, ~columns["checked"]), prediction
 
-    def separate(self, inputs: Inputs, about: pandas.DataFrame) -> Iterator[Separated]:
+    def separate(self, inputs: Inputs, about: About) -> Iterator[Separated]:
         """Divide each recording's pulses among its `labels`, given its `phase_reference`."""
         model, classes = cast(Inference, self._inference), np.array(self.card.sources)
         least_share = cast(SuperposedDesign, self.card.design).least_share
@@ -100,13 +100,12 @@ class LoadedModel:
             untouched = (counts == windows.log_counts).all(axis=(1, 2), keepdims=True)
             cleared = replace(cleared, gaps=windows.gaps * untouched)
         named = np.array([[c in sources_in(text) for c in classes] for text in about["labels"]])
-        owner = about.index.get_indexer(pandas.Index(windows.recording))
-        marked = (about["phase_reference"] == "unknown").to_numpy()[owner]
+        owner, marked = _owners(windows), _any_origin(windows, about)
         shares: dict[int, NDArray[np.float32]] = {}
         for flag in set(marked.tolist()):
             some = np.flatnonzero(marked == flag)
             shares |= zip(some, model.shares(cleared, some, named[owner[some]], flag), strict=True)
-        for number, recording in enumerate(about.index):
+        for number in range(len(named)):
             at = np.flatnonzero(owner == number)
             own = np.array([without_traces(shares[w], least_share) for w in at.tolist()])
             per_row = np.einsum("wsrc,wrc->swr", own[:, :-1], counts[at])
@@ -118,7 +117,7 @@ class LoadedModel:
                 source_quantities(str(name), pulses, base, duration_s)
                 for name, pulses in zip(classes[named[number]], per_row, strict=True)
             ]
-            yield Separated(int(recording), sources, list(own), per_row)
+            yield Separated(int(windows.recording[at[0]]), sources, list(own), per_row)
 
     def embed(self, inputs: Inputs, any_origin: NDArray[np.bool_]) -> NDArray[np.float32]:
         if any_origin.any():
@@ -126,6 +125,15 @@ class LoadedModel:
             images[any_origin] = centred(images[any_origin])
             inputs = replace(inputs, log_counts=images)
         return cast(Inference, self._inference).embed(inputs)
+
+
+def _owners(inputs: Inputs) -> NDArray[np.intp]:
+    """Each pattern's row in `About`."""
+    return np.cumsum(np.diff(inputs.recording, prepend=inputs.recording[:1]) != 0)
+
+
+def _any_origin(inputs: Inputs, about: About) -> NDArray[np.bool_]:
+    return np.asarray(np.asarray(about["phase_reference"])[_owners(inputs)] == "unknown")
 
 
 def ruled_out(card: Card, media: Media, medium: str) -> list[bool]:
@@ -136,8 +144,11 @@ def ruled_out(card: Card, media: Media, medium: str) -> list[bool]:
 _last = threading.local()
 
 
-def load_model(snapshot: Snapshot, model_id: str) -> LoadedModel:
+def load_model(snapshot: "Snapshot", model_id: str) -> LoadedModel:
     """Each thread keeps the last model that it used."""
+    from prpd_batch.store.models import read_weights  # `diagnose` may have no store to pay for
+    from prpd_batch.store.patterns import require_same_preprocessing
+
     card = load_card(snapshot, model_id)
     require_same_preprocessing(snapshot, card.preprocessing, card.id)
     model: LoadedModel | None = getattr(_last, "model", None)

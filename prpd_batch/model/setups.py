@@ -5,25 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas
-from numpy.typing import NDArray
 
+from prpd_batch.model.unchecked import AGREEMENT_NEEDED, DEFECTS_NEEDED, HOW_TO_CHECK, OTHERS_NEEDED
 from prpd_batch.pd.labels import NO_PD, sources_in
-from prpd_batch.pd.verdict import INCONCLUSIVE_REASONS, Verdicts
 from prpd_batch.store.diagnoses import count_standings
 from prpd_batch.store.models import rows_in_split
 from prpd_batch.store.recordings import RECORDINGS, read_setups
 from prpd_batch.store.snapshot import Snapshot
 
-# Agreement takes so many labelled defects. Some must differ from the commonest, and be judged
-# apart too, or a model that gives one answer to everything would pass.
-DEFECTS_NEEDED, OTHERS_NEEDED, AGREEMENT_NEEDED = 20, 5, 0.8
 _SETUPS_SHOWN = 10
-HOW_TO_CHECK = (
-    "To get a set-up checked, label some of its recordings (`prpd-batch families` chooses them), "
-    f"then `prpd-batch train`. Or label {DEFECTS_NEEDED} of its defects one by one, "
-    f"{OTHERS_NEEDED} of them unlike the commonest: the next `prpd-batch score` accepts the model "
-    f"there if it agrees with {AGREEMENT_NEEDED:.0%}."
-)
 
 
 @dataclass(frozen=True)
@@ -68,16 +58,6 @@ def unchecked_advice(checks: Iterable[SetupCheck]) -> list[str]:
         f'On {len(lines):,} set-up(s), activity is `unknown`: "PD activity, type not confirmed".'
     )
     return [heading, *lines[:_SETUPS_SHOWN], HOW_TO_CHECK]
-
-
-def without_type(verdicts: Verdicts, unchecked: NDArray[np.bool_]) -> Verdicts:
-    """Where the model is `unchecked`, the sources that it names are no diagnosis."""
-    status, reason = list(verdicts.status), list(verdicts.reason)
-    for n in np.flatnonzero(unchecked):
-        active = status[n] in ("pd", "unknown") and reason[n] not in INCONCLUSIVE_REASONS
-        if active and verdicts.labels[n]:
-            status[n], reason[n] = "unknown", "unchecked_setup"
-    return replace(verdicts, status=status, reason=reason)
 
 
 def _learnt_defects(snapshot: Snapshot, model_id: str) -> dict[object, int]:

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.learn.kinds import STARTER_FILE as STARTER_FILE
 from prpd_batch.model.files import ModelFile, read_model_file
-from prpd_batch.model.loaded import LoadedModel
+from prpd_batch.model.files import load_starter as load_starter
 from prpd_batch.store.models import (
     STARTER,
     current_model,
@@ -32,12 +31,6 @@ from prpd_batch.store.snapshot import Snapshot
 
 _SPECIMENS, _SEED, _EFFORT = 6000, 0, 1.5
 _BATCH_RECORDINGS, _EMBEDDED_WINDOWS = 1024, 4
-
-
-@cache
-def load_starter() -> LoadedModel:
-    card, weights, _ = read_model_file(STARTER_FILE)
-    return LoadedModel(card, weights)
 
 
 def resolve_or_start(store: Store, name: str | None) -> str:

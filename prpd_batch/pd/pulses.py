@@ -45,3 +45,7 @@ class Pulses:
     sensor: str = ""
     instrument: str = ""
     notes: tuple[str, ...] = ()  # on what was set aside
+
+
+def key_of_hash(digest: str) -> int:
+    return int(digest[:16], 16)

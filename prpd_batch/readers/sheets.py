@@ -14,7 +14,6 @@ from prpd_batch.readers.manifest import is_manifest
 from prpd_batch.readers.manifest.sheet import visible_sheets
 from prpd_batch.readers.protocol import Entry, File, Opener
 from prpd_batch.readers.tabular import interpret
-from prpd_batch.readers.tabular.delimited import Stamps, read_tables
 from prpd_batch.readers.tabular.layout import ambiguous, parse_layout
 from prpd_batch.readers.tabular.table import Table, check_size, check_width, unrecognised
 
@@ -46,6 +45,8 @@ def read(open_file: Opener, files: tuple[File, ...], entry: Entry) -> Pulses:
 
 
 def _workbook(stream: BufferedIOBase, file: File, entry: Entry) -> Pulses:
+    from prpd_batch.readers.tabular.delimited import read_tables  # and with it pandas
+
     check_size(file.size)
     data = stream.read()
     check_size(sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
@@ -72,6 +73,8 @@ def _one_line(cell: str) -> str:
 
 def _parquet(stream: BufferedIOBase, file: File) -> Iterator[Table]:
     from pyarrow import parquet
+
+    from prpd_batch.readers.tabular.delimited import Stamps
 
     opened = parquet.ParquetFile(stream)
     names = [name for name in opened.schema_arrow.names if not name.startswith("__index_level")]

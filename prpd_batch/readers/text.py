@@ -12,7 +12,6 @@ from prpd_batch.readers.decoding import decode_stream
 from prpd_batch.readers.manifest import is_manifest
 from prpd_batch.readers.protocol import Entry, File, Opener
 from prpd_batch.readers.tabular import interpret
-from prpd_batch.readers.tabular.delimited import read_tables
 
 VERSION = 2
 SUFFIXES = (".csv", ".tsv", ".txt")
@@ -25,6 +24,8 @@ def find(files: Mapping[str, File]) -> Iterator[tuple[File, ...]]:
 
 
 def read(open_file: Opener, files: tuple[File, ...], entry: Entry) -> Pulses:
+    from prpd_batch.readers.tabular.delimited import read_tables  # and with it pandas
+
     (file,) = files
     if not file.size and not file.path.lower().endswith(".txt"):
         raise RejectedError("malformed", "it is empty. Is the copy finished?")

@@ -14,7 +14,6 @@ from prpd_batch.readers.decoding import DELIMITERS, find_delimiter, split
 from prpd_batch.readers.manifest.stamps import stamp_above
 from prpd_batch.readers.protocol import Entry, File, Opener
 from prpd_batch.readers.tabular import interpret
-from prpd_batch.readers.tabular.delimited import read_tables
 from prpd_batch.readers.tabular.dialect import count_numbers
 from prpd_batch.readers.tabular.layout import is_unit, meaning_of
 from prpd_batch.readers.tabular.table import Table, check_size
@@ -98,6 +97,8 @@ def _vector(
         return heading, np.empty(0), None
     # With a column of numbers on each side, it is a table like any other.
     body = "".join(f"0\t{cell}\t0\n" if cell[:1] not in "#" else "\n" for cell in cells)
+    from prpd_batch.readers.tabular.delimited import read_tables  # and with it pandas
+
     table = next(read_tables(iter([f"a\t{role}\tb\n{body}"])))
     if len(table.columns) != 3:
         raise _not_one_vector()

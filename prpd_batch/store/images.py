@@ -5,28 +5,23 @@ Zarr reads the result as any other sharded array, but its own per-chunk overhead
 than decoding a small recording does.
 """
 
-import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
 from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
-from numcodecs import Blosc, blosc, zstd
 from numpy.typing import NDArray
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec
 
 from prpd_batch.errors import DamagedError
 from prpd_batch.store.checksums import CHECKSUM, CHECKSUM_BYTES, Bytes, checked, with_checksum
+from prpd_batch.store.packing import BLOCK_BYTES, expand
 from prpd_batch.store.snapshot import Snapshot
 
 SHARD_ROWS = 128
-_BLOCK_BYTES = 200_000  # stays in the cache: twice as fast as Blosc's own choice
-# Two versions, flags, the bytes of a cell, of all, of a block and when packed; the block's start.
-_HEADER, _ZSTD_SHUFFLED = struct.Struct("<4B4I"), 4 << 5 | 1
 _ABSENT = 2**64 - 1
 _FEW = 2  # so many images are read one by one, and not with their whole shard
 _DAMAGED = b"damaged"  # neither ends in its checksum nor decodes
@@ -48,12 +43,8 @@ class Images:
             return None
         return cls(path, ("", "", ""), (array.shape[1], array.shape[2]), str(array.dtype), "")
 
-    @cached_property
-    def _codec(self) -> Any:
-        return Blosc("zstd", 1, Blosc.SHUFFLE, _BLOCK_BYTES)
-
     def create(self, snapshot: Snapshot) -> None:
-        inner = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", blocksize=_BLOCK_BYTES)
+        inner = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", blocksize=BLOCK_BYTES)
         snapshot.require_group("").create_array(
             self.path,
             shape=(0, *self.shape),
@@ -72,18 +63,12 @@ class Images:
     def resize(self, snapshot: Snapshot, length: int) -> None:
         snapshot.array(self.path).resize((length, *self.shape))
 
-    def compress(self, image: NDArray[Any]) -> bytes:
-        if image.nbytes > _BLOCK_BYTES and image.dtype == "<u4" and image.max() < 256:
-            return _of_low_bytes(image)
-        return bytes(self._codec.encode(image))
-
     def expand(self, chunk: Bytes, into: NDArray[Any] | None = None) -> NDArray[Any]:
         image = np.empty(self.shape, self.dtype) if into is None else into
         try:
-            blosc.decompress(chunk, image)
+            return expand(chunk, image)
         except (RuntimeError, ValueError) as error:
             raise DamagedError(self.path) from error
-        return image
 
     def write(self, snapshot: Snapshot, first_row: int, images: Sequence[Bytes]) -> None:
         """Append compressed images within one shard, which no one else may be writing.
@@ -155,24 +140,3 @@ class Images:
 
     def _checked(self, snapshot: Snapshot, piece: Bytes) -> Bytes:
         return piece if snapshot.format_version == 1 else checked(piece, self.path)
-
-
-def _of_low_bytes(image: NDArray[np.uint32]) -> bytes:
-    """A Blosc chunk of one block in four streams, as c-blosc's README_CHUNK_FORMAT lays it out.
-
-    Shuffled, three quarters of these cells' bytes are zero, which need be compressed only once.
-    """
-    streams = _stream(image.astype(np.uint8)) + 3 * _stream_of_zeros(image.size)
-    size, start = image.nbytes, _HEADER.size
-    return _HEADER.pack(2, 1, _ZSTD_SHUFFLED, 4, size, size, start + len(streams), start) + streams
-
-
-def _stream(plane: NDArray[np.uint8]) -> bytes:
-    """One as long as its plane is read as it is."""
-    packed = min(plane.data.cast("B"), zstd.compress(plane, 1), key=len)
-    return len(packed).to_bytes(4, "little") + packed
-
-
-@cache
-def _stream_of_zeros(size: int) -> bytes:
-    return _stream(np.zeros(size, np.uint8))

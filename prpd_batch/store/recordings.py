@@ -9,6 +9,7 @@ import pandas
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.errors import Rejection
+from prpd_batch.pd.pulses import key_of_hash as key_of_hash
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.summaries import summarised
 from prpd_batch.store.table import TEXT, TIME, Column, TableSchema
@@ -87,10 +88,6 @@ RECORDINGS = TableSchema(
         **KEYS,
     },
 )
-
-
-def key_of_hash(digest: str) -> int:
-    return int(digest[:16], 16)
 
 
 def rows_in_state(snapshot: Snapshot, *states: str) -> NDArray[np.int64]:

@@ -10,6 +10,7 @@ from prpd_batch.alarms.history import DAY_NS
 from prpd_batch.store import models
 from prpd_batch.store.diagnoses import diagnosis_tables
 from prpd_batch.store.images import SHARD_ROWS
+from prpd_batch.store.packing import compress
 from prpd_batch.store.patterns import IMAGES, PATTERNS
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
@@ -65,7 +66,7 @@ def _fill(size, assets, shards, snapshot):
         RECORDINGS.write(snapshot, rows, own | {"first_pattern": rows})
         PATTERNS.write(snapshot, rows, {"recording": rows})
     for stack in IMAGES.values():
-        images = [stack.compress(image) for image in stack.read(snapshot, np.arange(SEEDS))]
+        images = [compress(image) for image in stack.read(snapshot, np.arange(SEEDS))]
         stack.resize(snapshot, size)
         for first in (shards * SHARD_ROWS).tolist():
             stack.write(snapshot, first, (images * (SHARD_ROWS // SEEDS))[: size - first])

@@ -105,7 +105,8 @@ def test_the_graphs_hold_no_weights_and_no_paths():
 def test_diagnose_and_score_import_no_torch_and_the_runtime_reports_nothing(archive, tmp_path):
     file = write(archive / "one.PD", *pulses(0))
     script = (
-        "import sys, prpd_batch as p; p.diagnose(sys.argv[1]); p.ingest('archive');"
+        "import sys, prpd_batch as p; p.diagnose(sys.argv[1]);"
+        "print(not {'pandas', 'zarr', 'icechunk'} & set(sys.modules)); p.ingest('archive');"
         "print(p.score().recordings, 'torch' in sys.modules, 'onnxruntime' in sys.modules,"
         "__import__('os').environ['ORT_DISABLE_TELEMETRY'])"
     )
@@ -114,5 +115,5 @@ def test_diagnose_and_score_import_no_torch_and_the_runtime_reports_nothing(arch
     said = subprocess.check_output(
         [sys.executable, "-c", script, file], env=plain | {"HOME": str(home)}, text=True
     )
-    assert said.split() == ["1", "False", "True", "1"]
+    assert said.split() == ["True", "1", "False", "True", "1"]
     assert not list(home.rglob("*onnx*"))  # where it would keep its identifier

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numcodecs import Blosc
 
+from prpd_batch.store.packing import compress
 from prpd_batch.store.patterns import IMAGES
 
 
@@ -12,4 +13,4 @@ def test_blosc_itself_reads_counts_however_full_their_cells_are(fullest, share):
     image = rng.integers(0, fullest, stack.shape, np.uint32, True)
     image *= rng.random(stack.shape) < share
     image[-1, -1] = fullest
-    assert Blosc().decode(stack.compress(image)) == image.tobytes()
+    assert Blosc().decode(compress(image)) == image.tobytes()

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from prpd_batch.model.card import load_card
-from prpd_batch.model.setups import HOW_TO_CHECK, check_setups
+from prpd_batch.model.setups import check_setups
+from prpd_batch.model.unchecked import HOW_TO_CHECK
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy
 from prpd_batch.pd.metrics import Calibration, Metrics
 from prpd_batch.reporting.pages.folder import MODEL_PAGE, Folder, digest

@@ -1,0 +1,34 @@
+"""A store's model for recordings that need not be in the store."""
+
+from collections.abc import Callable
+
+from prpd_batch.errors import UsageError
+from prpd_batch.model.loaded import LoadedModel, load_model
+from prpd_batch.model.setups import check_setups
+from prpd_batch.store.models import STARTER, resolve_model
+from prpd_batch.store.recordings import RECORDINGS, key_of_hash, read_setups, stored_rows
+from prpd_batch.store.repository import Store
+
+
+def stored_model(
+    name: str | None, store: str, setup: str | None
+) -> tuple[LoadedModel, Callable[[str], bool]] | None:
+    """The fields of a Choice, or None where the package's starter will do."""
+    try:
+        snapshot = Store(store).read()
+        model_id = resolve_model(snapshot, name)
+    except UsageError:  # there is no store, or it has no such model
+        if name in (None, STARTER):
+            return None
+        raise
+    checked = {check.setup: check.checked for check in check_setups(snapshot, model_id)}
+    if setup and setup not in checked:
+        raise UsageError(f"The store has no set-up {setup!r}. `prpd-batch models` lists them.")
+
+    def is_checked(digest: str) -> bool:
+        if setup:
+            return checked[setup]
+        same = stored_rows(snapshot, RECORDINGS.find(snapshot, "hash_key", [key_of_hash(digest)]))
+        return any(checked[name] for name in read_setups(snapshot, same))
+
+    return load_model(snapshot, model_id), is_checked
