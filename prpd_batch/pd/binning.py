@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prpd_batch.pd.compiled import compiled, inner, pulses_in
+from prpd_batch.pd.compiled import compiled, inner, pulses_in, summing
 from prpd_batch.pd.inputs import (
     CHARGE_BINS,
     LOG_PHASE_BINS,
@@ -27,6 +27,10 @@ TICK_S = 0.01
 _STRIP = 512  # pulses handled at a time, so that the scratch arrays stay in the first cache
 _FEW_TICKS = 4
 _FLOAT_BIAS = (127 + LOWEST_OCTAVE) << 23
+_LEVEL_SHIFT = 24 - LEVELS_PER_OCTAVE.bit_length()
+
+# For one strip: arrays of words, and the first two of them as the floats that they hold.
+type _Scratch = tuple[tuple[NDArray[np.uint32], ...], NDArray[np.float32], NDArray[np.float64]]
 
 
 class Levels(NamedTuple):
@@ -59,14 +63,17 @@ class Tally:
     # Pulses fill a tenth of the axis, so the kernel clears its levels only as it reaches them.
     _axis: NDArray[np.uint32]  # (LEVELS, 64)
     _reached: NDArray[np.int64]  # the first level and the end
+    _scratch: _Scratch
 
     @classmethod
     def empty(cls, scales: int, duration_s: float) -> "Tally":
+        size, seconds, bits, cell = (np.empty(words * _STRIP, np.uint32) for words in (1, 2, 1, 1))
         return cls(
             np.zeros((scales, CHARGE_BINS + 1, PHASE_BINS), np.uint32),
             np.zeros(round(duration_s / TICK_S), np.float32),
             np.empty((LEVELS, LOG_PHASE_BINS), np.uint32),
             np.zeros(2, np.int64),
+            ((size, seconds, bits, cell), size.view(np.float32), seconds.view(np.float64)),
         )
 
     @property
@@ -90,22 +97,16 @@ class Tally:
         phase. `totals` gathers the sum of magnitudes, the sum of squares, the largest, and how
         many equal it.
         """
-        size, scaled = np.empty((2, _STRIP), np.float32)
-        sums = np.zeros((3, _STRIP))
-        taken = _tally(
-            *(*pulses, span_s, factor, shift, scales),
+        return _tally(
+            *(pulses.records.view(np.uint32), pulses.phase, span_s, factor, shift, scales),
             self.counts.reshape(len(scales), (CHARGE_BINS + 1) * PHASE_BINS),
-            *(self._axis.ravel(), self._reached, self.peaks.view(np.uint32), totals),
-            (size, scaled, scaled.view(np.uint32), np.empty(_STRIP, np.uint32)),
-            (sums[0], sums[1], sums[2]),
+            *(self._axis.ravel(), self._reached, self.peaks.view(np.uint32), totals, self._scratch),
         )
-        totals[:2] += sums[:2].sum(axis=1)
-        return taken
 
 
 @compiled
 def _tally(
-    records: NDArray[np.void],
+    words: NDArray[np.uint32],
     phase: NDArray[np.float64],
     span_s: tuple[float, float, float],
     factor: float,
@@ -116,23 +117,22 @@ def _tally(
     reached: NDArray[np.int64],
     peak_bits: NDArray[np.uint32],
     totals: NDArray[np.float64],
-    narrow: tuple[NDArray[Any], ...],
-    wide: tuple[NDArray[np.float64], ...],
+    scratch: _Scratch,
 ) -> int:
-    """`narrow` and `wide` are scratch arrays. `bits` are those of `scaled`."""
+    """`words` are the records, three to each."""
     earliest_s, start_s, end_s = span_s
-    (size, scaled, bits, cell), (sums, squares, seconds) = narrow, wide
+    (size_words, seconds_words, bits, cell), size, seconds = scratch
     limit = np.float32(MAX_MAGNITUDE / max(factor, 1.0))
     for first in range(0, len(phase), _STRIP):
         turns = phase[first : first + _STRIP]
-        _unpack(records[first : first + _STRIP], size, seconds)
+        _unpack(words[3 * first :], len(turns), size_words, seconds_words)
         taken = _leading_valid(size, seconds, turns, limit, earliest_s, end_s)
         if taken:
             valid = turns[:taken]
             for s in range(len(scales)):
                 _locate_linear(size, valid, shift, scales[s], cell)
                 _count(cell, taken, counts[s])
-            _add_up(size, taken, factor, scaled, sums, squares)
+            _add_up(size, taken, factor, bits, totals)
             _locate_level(bits, valid, shift, cell)
             _clear_levels(cell, taken, axis, reached)
             _count(cell, taken, axis)
@@ -149,10 +149,13 @@ def _tally(
 
 @inner
 def _unpack(
-    records: NDArray[np.void], size: NDArray[np.float32], seconds: NDArray[np.float64]
+    words: NDArray[np.uint32], count: int, size: NDArray[np.uint32], seconds: NDArray[np.uint32]
 ) -> None:
-    for i in range(len(records)):
-        size[i], seconds[i] = abs(records[i]["magnitude"]), records[i]["seconds"]
+    """As words, the fields are shuffled apart. As records, they would be fetched one by one."""
+    for i in range(count):
+        size[i] = words[np.uint64(3 * i)] & 0x7FFFFFFF  # without its sign
+        seconds[np.uint64(2 * i)] = words[np.uint64(3 * i + 1)]
+        seconds[np.uint64(2 * i + 1)] = words[np.uint64(3 * i + 2)]
 
 
 @inner
@@ -189,19 +192,22 @@ def _locate_linear(
         cell[i] = row * PHASE_BINS + min(column, np.int32(PHASE_BINS - 1))
 
 
-@inner
+@summing
 def _add_up(
     size: NDArray[np.float32],
     count: int,
     factor: float,
-    scaled: NDArray[np.float32],
-    sums: NDArray[np.float64],
-    squares: NDArray[np.float64],
+    bits: NDArray[np.uint32],
+    totals: NDArray[np.float64],
 ) -> None:
+    """`bits` become those of the magnitudes in the stored unit."""
+    total = squares = 0.0
     for i in range(count):
-        scaled[i] = value = np.float32(size[i] * factor)
-        sums[i] += np.float64(value)
-        squares[i] += np.float64(value) * np.float64(value)
+        value = np.float32(size[i] * factor)
+        bits[i], wide = value.view(np.uint32), np.float64(value)
+        total, squares = total + wide, squares + wide * wide
+    totals[0] += total
+    totals[1] += squares
 
 
 @inner
@@ -213,7 +219,7 @@ def _locate_level(
         m = np.float32(np.int32(bits[i] & 0x7FFFFF)) * np.float32(2.0**-23)
         bow = m * (np.float32(1) - m) * (np.float32(0.4228) - np.float32(0.1563) * m)
         octaves = np.int32(np.int32(bits[i]) + np.int32(bow * np.float32(2.0**23)) - _FLOAT_BIAS)
-        level = min(max(int(octaves * LEVELS_PER_OCTAVE >> 23), 0), LEVELS - 1)
+        level = min(max(np.int32(octaves >> _LEVEL_SHIFT), np.int32(0)), np.int32(LEVELS - 1))
         column = np.int32((turns[i] + shift) * LOG_PHASE_BINS) & (LOG_PHASE_BINS - 1)
         cell[i] = level * LOG_PHASE_BINS + column
 

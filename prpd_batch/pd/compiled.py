@@ -29,6 +29,11 @@ def inner[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     return register_jitable(_nrt=False, **_OPTIONS)(function)
 
 
+def summing[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """An inner function whose sums may be taken in any order, and so as vectors."""
+    return register_jitable(_nrt=False, fastmath={"reassoc"}, **_OPTIONS)(function)
+
+
 @inner
 def total(values: NDArray[Any], start: int, stop: int) -> float:
     """`values[start:stop].sum()` of one dimension, for a `start` that is not negative."""

@@ -22,6 +22,8 @@ from prpd_batch.pd.pulses import Block
 TICKS = 4096  # in a cycle
 _EDGES_CYCLES = (0.02, 0.08, 0.31, 0.75, 1.25, 8.0)
 _LIKE_ROWS = 2  # quarter octaves, up or down
+_QUARTER_BITS = (LEVELS_PER_OCTAVE // 4 - 1).bit_length()
+_COLUMN_BITS = (TICKS // GAP_COLUMNS - 1).bit_length()
 
 # (2, pulses), in order of time: ticks since the last pulse, and levels of magnitude. The ticks
 # up to a pulse, modulo TICKS, are its phase.
@@ -106,9 +108,9 @@ def gap_image(
 ) -> NDArray[np.uint16]:
     ticks, levels = place_train(train, log_counts, log_base)
     gaps = np.zeros((GAP_ROWS, GAP_COLUMNS, GAP_BINS), np.uint16)
-    levels //= LEVELS_PER_OCTAVE // 4
+    levels >>= _QUARTER_BITS
     columns = ticks & (TICKS - 1)
-    columns //= TICKS // GAP_COLUMNS
+    columns >>= _COLUMN_BITS
     count_gaps(ticks, levels, columns, 1.0, gaps)
     return gaps.reshape(GAP_ROWS, -1)
 
@@ -123,17 +125,17 @@ def count_gaps[T: np.number](
 ) -> None:
     """Add the first pulses to (half octaves, GAP_COLUMNS, GAP_BINS). `rows` are quarter octaves.
 
-    `pace` makes the gaps so many times shorter.
+    `ticks` ascend. `pace` makes the gaps so many times shorter.
     """
-    last_like = np.empty(2 * (GAP_ROWS + _LIKE_ROWS), np.int64)
-    for near in range(len(last_like)):
-        last_like[near] = -(2**40)
+    latest = np.empty(2 * (GAP_ROWS + _LIKE_ROWS), np.int64)
+    for row in range(len(latest)):
+        latest[row] = -(2**40)
     for i in range(min(len(ticks), TRAIN_PULSES)):
-        row = np.uint64(rows[i])  # unsigned, so that no index is tested for a wrap
-        gap = ticks[i] - last_like[row + np.uint64(_LIKE_ROWS)]
+        at, like = np.uint64(rows[i]), -(2**40)  # unsigned, so that no index is tested for a wrap
         for near in range(2 * _LIKE_ROWS + 1):
-            last_like[row + np.uint64(near)] = ticks[i]
+            like = max(like, latest[at + np.uint64(near)])
+        latest[at + np.uint64(_LIKE_ROWS)] = ticks[i]
         longer = 0
         for edge in range(len(_EDGES_CYCLES)):
-            longer += gap > int(_EDGES_CYCLES[edge] * TICKS * pace)
-        gaps[row >> np.uint64(1), np.uint64(columns[i]), np.uint64(longer)] += 1
+            longer += ticks[i] - like > int(_EDGES_CYCLES[edge] * TICKS * pace)
+        gaps[at >> np.uint64(1), np.uint64(columns[i]), np.uint64(longer)] += 1

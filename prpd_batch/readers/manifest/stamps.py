@@ -41,8 +41,9 @@ _YEAR, _GAP = r"(?P<y>19[7-9]\d|20\d\d)", r"[-_., /]{0,2}"
 _MONTH = rf"(?<![^\W\d_])(?P<b>{'|'.join(sorted(_MONTHS, key=len, reverse=True))})(?![^\W\d_])"
 _DAY = r"(?P<b3>[0-3]?\d)(?:st|nd|rd|th)?"
 # The orders in which each form may be meant. Its numbers are y, b (a month's name) and b1 to b3.
+# They are slow to compile, so that is left to their first use.
 _FORMS = [
-    (orders.split(), re.compile(rf"(?<!\d)(?=(?P<all>{date}{_THEN_CLOCK}))", re.IGNORECASE))
+    (orders.split(), rf"(?i)(?<!\d)(?=(?P<all>{date}{_THEN_CLOCK}))")
     for orders, date in [
         ("ymd", rf"{_YEAR}(?P<s>[-_./ ])(?P<b2>[01]?\d)(?:(?P=s)|/)(?P<b3>[0-3]?\d)"),
         ("ymd", rf"{_YEAR}(?P<s>)(?P<b2>[01]\d)/?(?P<b3>[0-3]\d)"),
@@ -54,7 +55,7 @@ _FORMS = [
     ]
 ]
 _NAMED_FORMS = [
-    re.compile(rf"(?<!\d)(?=(?P<all>{date}{_THEN_CLOCK}))", re.IGNORECASE)
+    rf"(?i)(?<!\d)(?=(?P<all>{date}{_THEN_CLOCK}))"
     for date in [
         rf"{_DAY}{_GAP}{_MONTH}{_GAP}(?P<y>19[7-9]\d|20\d\d|\d\d(?![-_., /]{{1,2}}20\d\d))",
         rf"{_YEAR}{_GAP}{_MONTH}{_GAP}{_DAY}",
@@ -131,7 +132,7 @@ def clock_of(found: re.Match[str]) -> time:
 
 def _candidates(text: str) -> Iterator[tuple[tuple[object, ...], Stamp]]:
     forms = _FORMS + [(["ymd"], form) for form in _NAMED_FORMS if _ANY_MONTH.search(text)]
-    found_all = [(orders, found) for orders, form in forms for found in form.finditer(text)]
+    found_all = [(orders, found) for orders, form in forms for found in re.finditer(form, text)]
     for orders, found in found_all:
         parts, (start, end) = found.groupdict(), found.span("all")
         readings = dict(_readings(parts, orders, found))
