@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 
 from prpd_batch.engines.dask import Parcel
 from prpd_batch.errors import PrpdError
-from prpd_batch.ingestion.decode import Decoded, Outcome, Windows, decode
+from prpd_batch.ingestion.decode import Decoded, Outcome, Windows, decode, decode_all
+from prpd_batch.ingestion.decoder import Decoder
 from prpd_batch.ingestion.inventory import Item, Request, description, entry_key, recipe
 from prpd_batch.readers.archive import printable
 from prpd_batch.readers.manifest import with_self_description
@@ -47,8 +49,10 @@ class Batch:
         return sum(_ROW_BYTES + o.image_bytes + _PATTERN_BYTES * len(o.patterns) for o in outcomes)
 
 
-def decode_batch(request: Request, items: Parcel[list[Item]]) -> Batch:
-    decoded = [decode(request.archive, request.scales, item) for item in items.open()]
+def decode_batch(
+    request: Request, items: Parcel[list[Item]], decoder: Decoder | None = None
+) -> Batch:
+    decoded = (decoder or partial(decode_all, request.archive, request.scales))(items.open())
     outcomes = [one.outcome for one in decoded]
     rows = [new_row(request, outcome) for outcome in outcomes]
     patterns = [pattern for outcome in outcomes for pattern in outcome.patterns]

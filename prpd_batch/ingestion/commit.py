@@ -1,11 +1,12 @@
 """Decoding what is due in rounds, and committing each. The driver only hands out the work."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import batched, pairwise
 
 from prpd_batch.engines.dask import Held, Pool, Task, task
 from prpd_batch.ingestion.batches import decode_batch, findings_of, write_images
+from prpd_batch.ingestion.decoder import Decoder
 from prpd_batch.ingestion.ledger import Tally, enter_round
 from prpd_batch.ingestion.parts import PART_FILES, Survey
 from prpd_batch.ingestion.plan import BATCH_BYTES, Plan, plan
@@ -40,14 +41,20 @@ def plans(
     yield waiting
 
 
-def store_what_is_due(pool: Pool, store: Store, survey: Survey, due: Iterable[Plan]) -> Tally:
+def store_what_is_due(
+    pool: Pool, store: Store, survey: Survey, decoder: Decoder, due: Sequence[Plan]
+) -> Tally:
     batches, tally = [batch for one in due for batch in one.batches], Tally()
+    decode = partial(decode_batch, survey.request)
+    if not pool.is_cluster:
+        decoder.expect(sum(one.due for one in due))
+        decode = partial(decode, decoder=decoder)
 
     def steps() -> Iterator[list[Task]]:
         step: list[Task] = []
         held, width = 0, pool.width
         for items, size in batches:
-            step.append(task(partial(decode_batch, survey.request, items)))
+            step.append(task(partial(decode, items)))
             held += size
             is_heavy = len(step) >= width and held > width * BATCH_BYTES / 2
             if is_heavy or len(step) >= width * _BATCHES_PER_WORKER:

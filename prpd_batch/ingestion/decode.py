@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from prpd_batch.errors import PrpdError, RejectedError, UsageError
 from prpd_batch.ingestion.inventory import Item, item_from_recipe, item_of
 from prpd_batch.locations import Location, absolute
+from prpd_batch.pd.activity import ImageContext, weigh_images
 from prpd_batch.pd.gaps import NO_TRAIN, PulseTrain
-from prpd_batch.pd.inputs import TRAIN_PULSES
+from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, TRAIN_PULSES
 from prpd_batch.pd.labels import sources_in
+from prpd_batch.pd.locking import sums_by_cycle
 from prpd_batch.pd.patterns import Pattern, bin_recording
 from prpd_batch.pd.pulses import Pulses, key_of_hash
 from prpd_batch.pd.units import UNITS, Scale
@@ -128,6 +130,18 @@ def decode(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
         cause = getattr(error, "strerror", None) or repr(error)
         return _rejected(item, "unreadable", f"it cannot be read: {cause}.")
     return decoded
+
+
+def decode_all(archive: Archive, scales: Sequence[Scale], items: list[Item]) -> list[Decoded]:
+    return [decode(archive, scales, item) for item in items]
+
+
+def rehearse() -> None:
+    """Load the kernels that a recording meets last, or compile them for all processes."""
+    image = np.ones((LOG_ROWS, LOG_PHASE_BINS), np.uint32)
+    weigh_images([image], [0], [1.0], ImageContext(0))
+    one = np.zeros(1, np.int64)
+    sums_by_cycle(one, one, one, image == 0)
 
 
 def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:

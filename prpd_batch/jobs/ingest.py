@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +10,7 @@ from prpd_batch.catalog import store_location
 from prpd_batch.engines.dask import Pool, open_pool, task
 from prpd_batch.errors import EXIT_REJECTED, Rejection, UsageError
 from prpd_batch.ingestion.commit import describe, plans, store_what_is_due
+from prpd_batch.ingestion.decoder import Decoder
 from prpd_batch.ingestion.inventory import Request
 from prpd_batch.ingestion.ledger import Tally
 from prpd_batch.ingestion.parts import Survey, survey_archive
@@ -96,10 +98,12 @@ def ingest(
             notes.append(text)
             _log.warning(text)
 
-    with open_pool(workers, scheduler) as pool:
+    # The pool's threads end before the decoder that they use.
+    with ExitStack() as later, open_pool(workers, scheduler) as pool:
+        decoder = later.enter_context(closing(Decoder(request, pool.width)))
         survey = survey_archive(pool, request, _as_it_stands(location))
         target = Store(location, create=True)
-        tally = _read_archive(pool, target, survey, note)
+        tally = _read_archive(pool, target, survey, decoder, note)
         finish = task(partial(keep_up, survey.request), survey.manifest, survey.listed)
         [upkeep] = target.write(
             "Apply the manifest", partial(pool.change, location, tasks=[finish])
@@ -131,7 +135,9 @@ def ingest(
     )
 
 
-def _read_archive(pool: Pool, store: Store, survey: Survey, note: Callable[..., None]) -> Tally:
+def _read_archive(
+    pool: Pool, store: Store, survey: Survey, decoder: Decoder, note: Callable[..., None]
+) -> Tally:
     request, tally = survey.request, Tally()
     note(*filter(None, [request.manifest_fault]))
     doubts: dict[str, None] = {}
@@ -142,7 +148,7 @@ def _read_archive(pool: Pool, store: Store, survey: Survey, note: Callable[..., 
                 tally.counts["in_other_units"] += plan.in_other_units
                 doubts |= dict.fromkeys(plan.notes)
         note(*list(doubts)[:_MOST_NOTES])
-        tally.add(store_what_is_due(pool, store, survey, (plan for _, plan in planned)))
+        tally.add(store_what_is_due(pool, store, survey, decoder, [plan for _, plan in planned]))
         for part in (part for part, plan in planned if plan.is_redescribed):
             tally.counts["updated"] += describe(pool, store, survey, part)
 
@@ -151,7 +157,9 @@ def _read_archive(pool: Pool, store: Store, survey: Survey, note: Callable[..., 
     while edited < (edited := tally.counts["edited"]) and not request.manifest_fault:
         if pool.run([task(partial(has_orphans, request, store.read()), survey.listed)])[0]:
             for planned in plans(pool, store, survey, only_orphans=True):
-                tally.add(store_what_is_due(pool, store, survey, (plan for _, plan in planned)))
+                tally.add(
+                    store_what_is_due(pool, store, survey, decoder, [plan for _, plan in planned])
+                )
     return tally
 
 

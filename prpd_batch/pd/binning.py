@@ -1,7 +1,7 @@
 """The kernel that every pulse passes through, once."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray

@@ -5,6 +5,7 @@ kernels keep to loops: one assignment of an array to a slice takes as long as te
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, cast
 
 import numba
@@ -22,6 +23,12 @@ def compiled[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     except RuntimeError:  # neither the package nor a home can be written, so compile in each run
         jit = numba.njit(function, nogil=True, **_OPTIONS)
     return cast(Callable[P, T], jit)
+
+
+def is_first_use() -> bool:
+    """Whether kernels can be kept on disk, and none is yet."""
+    folder = cast(Any, compiled(total)).stats.cache_path
+    return bool(folder) and not any(Path(folder).glob("*.nbi"))
 
 
 def inner[**P, T](function: Callable[P, T]) -> Callable[P, T]:
