@@ -11,7 +11,8 @@ from prpd_batch.errors import UsageError
 from prpd_batch.learn.plan import Fitted
 from prpd_batch.learn.split import fold_groups, is_test
 from prpd_batch.model.card import Card
-from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, Media
+from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel
+from prpd_batch.model.media import Media
 from prpd_batch.model.training import Trial
 from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.pd.accuracy import CrossValidation, FoldScores

@@ -1,7 +1,7 @@
 """A model ready for use: it diagnoses recordings and separates their sources, stored or not."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
@@ -14,6 +14,7 @@ from prpd_batch.learn.origin import centred
 from prpd_batch.learn.superposed.graphs import GraphRuntime, runs_as_graphs
 from prpd_batch.learn.superposed.inference import Inference
 from prpd_batch.model.card import Card, load_card
+from prpd_batch.model.media import Media, ruled_out, with_stand_ins
 from prpd_batch.model.unchecked import without_type
 from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.labels import sources_in
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 
 # The columns of `recordings` that a diagnosis rests on.
 DIAGNOSIS_COLUMNS = (*RECORDING_COLUMNS, "medium", "phase_reference")
-
-type Media = Mapping[str, Sequence[str]]  # by class, the media that it can occur in
 
 
 class About(Protocol):
@@ -85,6 +84,9 @@ class LoadedModel:
             raise ValueError("the model's answer is not a number")
         columns = {name: np.asarray(about[name]) for name in (*RECORDING_COLUMNS, "checked")}
         impossible = np.array([ruled_out(self.card, media, m) for m in about["medium"]], np.bool_)
+        if self.card.separates and impossible.any():
+            bound = np.isin(self.card.sources, list(media))
+            prediction = with_stand_ins(prediction, impossible[_owners(inputs)], bound)
         verdicts = combine(prediction, inputs, self.card.classes, columns, impossible)
         return without_type(verdicts, ~columns["checked"]), prediction
 
@@ -134,11 +136,6 @@ def _owners(inputs: Inputs) -> NDArray[np.intp]:
 
 def _any_origin(inputs: Inputs, about: About) -> NDArray[np.bool_]:
     return np.asarray(np.asarray(about["phase_reference"])[_owners(inputs)] == "unknown")
-
-
-def ruled_out(card: Card, media: Media, medium: str) -> list[bool]:
-    """For each of the model's sources, whether it cannot occur in this medium."""
-    return [bool(medium) and medium not in media.get(name, [medium]) for name in card.sources]
 
 
 _last = threading.local()

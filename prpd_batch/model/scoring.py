@@ -18,7 +18,8 @@ from prpd_batch.engines.dask import Pool, Task, open_pool, task
 from prpd_batch.errors import Rejection, StoreBusyError
 from prpd_batch.learn.superposed.graphs import runs_as_graphs
 from prpd_batch.model.card import Card, load_card
-from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, Media, load_model, ruled_out
+from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, load_model
+from prpd_batch.model.media import Media, ruled_out
 from prpd_batch.model.setups import SetupCheck, check_setups
 from prpd_batch.pd import verdict
 from prpd_batch.pd.inputs import Prediction

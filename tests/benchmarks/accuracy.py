@@ -105,11 +105,11 @@ def inputs_of(binned):
     return Inputs(*(np.array([one[f.name] for one in patterns]) for f in fields(Inputs)))
 
 
-def answer(model, binned, unit, phase_reference="known", *, timed=True):
+def answer(model, binned, unit, phase_reference="known", *, timed=True, medium=""):
     inputs = inputs_of(binned) if timed else replace(inputs_of(binned), gaps=None)
     about = vars(binned.quantities) | binned.timing | {"sync_fault": binned.sync_fault}
-    about |= {"unit": unit, "medium": "", "phase_reference": phase_reference, "checked": True}
-    verdicts, _ = model.diagnose(inputs, pandas.DataFrame([about]), {})
+    about |= {"unit": unit, "medium": medium, "phase_reference": phase_reference, "checked": True}
+    verdicts, _ = model.diagnose(inputs, pandas.DataFrame([about]), DEFAULT_MEDIA)
     return NO_PD if verdicts.status[0] in HEALTHY_STATUSES else verdicts.labels[0]
 
 
@@ -156,11 +156,15 @@ def specimens(store):
         drawn = [draw_specimen(source, rng) for source in sorted(sources_in(labels))]
         with tempfile.TemporaryDirectory() as folder:
             write_export(Path(folder, "a.PD"), record_in_laboratory(drawn, rng))
-            said = answer(model, bin_recording(read_pulses(folder, "a.PD", "C")), "C")
-        found.append((kind, labels, said, said == labels, said == NO_PD != labels))
-    table = pandas.DataFrame(found, columns=["kind", "labels", "said", "right", "called healthy"])
+            binned = bin_recording(read_pulses(folder, "a.PD", "C"))
+        medium = "oil" if "oil" in labels else "sf6" if "sf6" in labels else ""
+        said, untold = (answer(model, binned, "C", medium=told) for told in (medium, ""))
+        healthy = said == NO_PD != labels
+        found.append((kind, labels, said, said == labels, untold == labels, healthy))
+    counted = ["right", "right with no medium", "called healthy"]
+    table = pandas.DataFrame(found, columns=["kind", "labels", "said", *counted])
     print(table[~table["right"]].value_counts(["labels", "said"]).to_string())
-    print(table.groupby("kind")[["right", "called healthy"]].agg(["sum", "size"]).to_string())
+    print(table.groupby("kind")[counted].agg(["sum", "size"]).to_string())
 
 
 def added(one, other):
