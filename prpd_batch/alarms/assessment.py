@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
 from itertools import count
 
 import msgspec
@@ -39,12 +38,8 @@ class Assessment:
     def basis(self) -> Basis:
         return self.evidence.basis
 
-    @cached_property
-    def assets(self) -> dict[int, Asset]:
-        """By the number of its name, in order of name."""
-        return self.read_assets(self.outlines)
-
     def read_assets(self, numbers: Collection[int]) -> dict[int, Asset]:
+        """By the number of its name, in order of name."""
         return _read_assets(self.evidence.snapshot, numbers, self.rewritten["condition"])
 
     def in_state(self, *states: str) -> list[Alarm]:

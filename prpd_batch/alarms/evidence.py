@@ -131,8 +131,8 @@ class Evidence:
             self._at_hand[name] = self._read(name, self._rows)
         return self._at_hand[name][at]
 
-    def text(self, column: str, row: int | np.integer) -> str:
-        return self.strings.text[int(self.of(column, [int(row)])[0])]
+    def texts(self, column: str, rows: ArrayLike) -> list[str]:
+        return [self.strings.text[number] for number in self.of(column, rows).tolist()]
 
     def alike(self, rows: Rows, others: Rows) -> NDArray[np.bool_]:
         """Whether these recordings' quantities can be compared with the others'."""

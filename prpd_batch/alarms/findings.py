@@ -36,6 +36,7 @@ def outline(asset: Asset, now: datetime, settings: AlarmSettings) -> Outline:
     turns = [turn for channel in channels for turn in _on_time(channel, settings)]
     return Outline(
         name=asset.name,
+        stamp=asset.stamp,
         simulated=asset.simulated,
         undiagnosed=asset.undiagnosed,
         undated=sum(channel.undated for channel in channels),
@@ -155,6 +156,7 @@ def _of_faults(asset: Asset, now: datetime, settings: AlarmSettings) -> Iterator
                 source=OVERDUE,
                 first_recording=row,
                 last_recording=row,
+                recording_before=row,
                 first_seen=time,
                 last_seen=time,
             )

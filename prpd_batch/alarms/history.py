@@ -33,7 +33,7 @@ DAY_NS = 86_400 * 10**9
 
 _FAULTS = ("no_signal", TOO_LITTLE, "phase_unreliable")
 _FAULT_CLEARS = (3, 0.0)  # recordings, days
-_USUAL_DAYS = 13
+_USUAL_DAYS, _RECENT = 13, 60
 # A trend is drawn from so many sightings, however long the history is.
 _FIRST, _SPREAD, _LAST = 5, 16, 10
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -106,6 +106,7 @@ class _Sighting(NamedTuple):
     number: int  # among all sightings
     place: int  # among the telling recordings
     is_enough: int  # on its own
+    row_before: int  # the channel's last recording before it, else itself
 
 
 class _Watch(msgspec.Struct, array_like=True):
@@ -126,6 +127,7 @@ class Memory(msgspec.Struct, array_like=True):
     recordings: int = 0
     undated: int = 0
     last: tuple[int, int, str, str, str] = (0, 0, "", "", "")  # row, time, status, unit, set-up
+    recent: list[int] = []  # rows
     days: list[int] = []  # the latest on which it recorded
     telling: dict[str, _Telling] = {}  # by the kind of thing
     sources: dict[str, _Watch] = {}
@@ -152,6 +154,8 @@ def remember(memory: Memory, history: History, settings: AlarmSettings) -> None:
     memory.last = int(row), int(time_ns), VERDICTS[status], history.unit, history.setup
     days = np.union1d(np.array(memory.days, np.int64), history.time_ns // DAY_NS)
     memory.days = days[-_USUAL_DAYS - 1 :].tolist()
+    rows_before = np.append(memory.recent[-1:] or history.recordings[:1], history.recordings[:-1])
+    memory.recent = (memory.recent + history.recordings[-_RECENT:].tolist())[-_RECENT:]
 
     never = np.zeros_like(history.certain)
     diagnosed, familiar = ~history.judged(UNDIAGNOSED), history.judged("pd")
@@ -175,7 +179,7 @@ def remember(memory: Memory, history: History, settings: AlarmSettings) -> None:
         for name, signs in things.items():
             if name in watches or signs.seen[usable].any():
                 watch = watches.setdefault(name, _Watch())
-                _watch(watch, telling, history, usable, signs, settings)
+                _watch(watch, telling, history, rows_before, usable, signs, settings)
                 watch.is_familiar |= bool((signs.seen & familiar)[usable].any())
         if telling.first_dated is None and history.dated[usable].any():
             telling.first_dated = telling.count + int(history.dated[usable].argmax())
@@ -212,14 +216,14 @@ def follow(memory: Memory, settings: AlarmSettings) -> tuple[Channel, dict[str, 
         )
         for name in names
     )
-    row, time_ns, status, unit, setup = memory.last
+    _, time_ns, status, unit, setup = memory.last
     channel = Channel(
         name=memory.name,
         unit=unit,
         setup=setup,
         recordings=memory.recordings,
         undated=memory.undated,
-        last_recording=row,
+        recent=memory.recent,
         last_time=moment(time_ns),
         last_status=status,
         interval_days=_usual_interval_days(memory.days),
@@ -244,6 +248,7 @@ def _watch(
     watch: _Watch,
     telling: _Telling,
     history: History,
+    rows_before: NDArray[np.int64],
     usable: Positions,
     signs: _Signs,
     settings: AlarmSettings,
@@ -254,7 +259,7 @@ def _watch(
         watch.denials = int(denials[-1])
         return
     known = np.array(watch.sightings, np.int64).reshape(-1, len(_Sighting._fields))
-    last = watch.sightings[-1] if watch.sightings else _Sighting(0, 0, -1, 0, 0)
+    last = watch.sightings[-1] if watch.sightings else _Sighting(0, 0, -1, 0, 0, 0)
     times_ns = np.append(telling.last_ns, history.time_ns[usable])
     time_ns, just_before_ns = times_ns[at + 1], times_ns[at]
     numbers, places = last.number + 1 + np.arange(len(at)), telling.count + at
@@ -268,8 +273,8 @@ def _watch(
 
     has_waited = (time_ns - just_before_ns) / DAY_NS > settings.confirm_days
     is_enough = signs.certain[usable[at]] | (places == 0) | has_waited
-    rows = history.recordings[usable[at]]
-    every = np.vstack([known, np.column_stack([rows, time_ns, numbers, places, is_enough])])
+    rows, before = history.recordings[usable[at]], rows_before[usable[at]]
+    every = np.vstack([known, np.column_stack([rows, time_ns, numbers, places, is_enough, before])])
     numbers, count = every[:, 2], int(every[-1, 2]) + 1
     # A later sighting can move the start of the run back, but only within a quorum.
     needed = numbers >= count - max(settings.confirm.of + _LAST, settings.persistent.of)
@@ -287,7 +292,7 @@ def _is_sampled(number: NDArray[np.int64], count: int) -> Mask:
 
 def _start(sightings: NDArray[np.int64], run: int, quorum: Quorum) -> tuple[int, bool]:
     """The number of the sighting that the run counts from, and whether it is confirmed."""
-    _, _, numbers, places, is_enough = sightings[sightings[:, 2] >= run].T
+    _, _, numbers, places, is_enough, _ = sightings[sightings[:, 2] >= run].T
     enough = is_enough.astype(np.bool_)
     enough |= places.searchsorted(places + quorum.of) - np.arange(len(places)) >= quorum.seen
     return (int(numbers[enough.argmax()]), True) if enough.any() else (run, False)
@@ -320,6 +325,7 @@ def _track(
         source=name,
         first_recording=first.row,
         last_recording=last.row,
+        recording_before=first.row_before,
         first_seen=moment(first.time_ns),
         last_seen=moment(last.time_ns),
         seen=count if dated else last.number + 1,

@@ -90,8 +90,7 @@ class Levels:
         return known.reindex(rows << 24 | source)[["magnitude", "rate_hz"]].to_numpy(np.float64)
 
     def _separated(self, rows: Rows, model: str) -> Iterator[_Level]:
-        text = self._evidence.strings.text
-        texts = pandas.Series([text[n] for n in self._evidence.of("labels", rows)], rows, "str")
+        texts = pandas.Series(self._evidence.texts("labels", rows), rows, "str")
         for row, parts in measure_sources(self._snapshot, model, texts):
             found = {part.source: (part.magnitude, part.rate_hz) for part in parts}
             for source in sorted(sources_in(texts[row])):

@@ -42,6 +42,7 @@ class Track(msgspec.Struct, kw_only=True):
     source: str
     first_recording: int
     last_recording: int
+    recording_before: int  # the channel's last before `first_recording`, else that one
     first_seen: datetime
     last_seen: datetime
     seen: int = 1  # in so many of the recordings since it was first seen ...
@@ -74,13 +75,17 @@ class Channel(msgspec.Struct):
     setup: str  # as the manifest names it
     recordings: int
     undated: int  # recordings whose time is a mere mtime
-    last_recording: int
+    recent: list[int]  # its latest recordings, in order of time
     last_time: datetime
     last_status: str  # one of history.VERDICTS
     interval_days: float | None  # between the days on which it usually records
     repaired: datetime | None  # earlier recordings do not count
     sources: list[Track]
     faults: list[Track]
+
+    @property
+    def last_recording(self) -> int:
+        return self.recent[-1]
 
     @property
     def awaits_recording(self) -> bool:
@@ -121,6 +126,7 @@ class Outline(msgspec.Struct, array_like=True, gc=False):
     """What the fleet as a whole needs of an asset, which is quick to read for thousands."""
 
     name: str
+    stamp: int  # changes with any of its recordings
     simulated: bool
     undiagnosed: int
     undated: int

@@ -5,7 +5,7 @@ Zarr reads the result as any other sharded array, but its own per-chunk overhead
 than decoding a small recording does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -87,13 +87,16 @@ class Images:
     def read(self, snapshot: Snapshot, rows: NDArray[np.int64]) -> NDArray[Any]:
         """(len(rows), *shape). Fastest when rows ascend."""
         images = np.zeros((len(rows), *self.shape), self.dtype)
-        into = iter(images)
-        for shard, own in groupby(rows.tolist(), lambda row: row // SHARD_ROWS):
-            pieces = self._pieces(snapshot, shard, [row % SHARD_ROWS for row in own])
-            for piece, image in zip(pieces, into, strict=False):
-                if piece:
-                    self.expand(self._checked(snapshot, piece), image)
+        for piece, image in zip(self._compressed(snapshot, rows), images, strict=True):
+            if piece:
+                self.expand(piece, image)
         return images
+
+    def each(self, snapshot: Snapshot, rows: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
+        """As `read`, but in the memory of one image, which the next overwrites."""
+        image, empty = np.empty(self.shape, self.dtype), np.zeros(self.shape, self.dtype)
+        for piece in self._compressed(snapshot, rows):
+            yield self.expand(piece, image) if piece else empty
 
     def salvage(self, snapshot: Snapshot, shard: int) -> list[Bytes | None]:
         """A shard's compressed images, with None for each that is damaged."""
@@ -105,6 +108,11 @@ class Images:
                         self.expand(piece)
                     images[position] = piece and self._checked(snapshot, piece)
         return images
+
+    def _compressed(self, snapshot: Snapshot, rows: NDArray[np.int64]) -> Iterator[Bytes]:
+        for shard, own in groupby(rows.tolist(), lambda row: row // SHARD_ROWS):
+            for piece in self._pieces(snapshot, shard, [row % SHARD_ROWS for row in own]):
+                yield piece and self._checked(snapshot, piece)
 
     def _assemble(self, snapshot: Snapshot, shard: int, pieces: Sequence[Bytes]) -> None:
         sizes = np.array([len(piece) for piece in pieces], np.uint64)

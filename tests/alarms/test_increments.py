@@ -74,7 +74,7 @@ def test_a_channel_is_remembered_alike_however_its_recordings_arrive(quorum):
 def answers(snapshot, model, now):
     found = assess(snapshot, AlarmSettings(), None, now)
     return {
-        "assets": list(found.assets.values()),
+        "assets": list(found.read_assets(found.outlines).values()),
         "outlines": sorted(found.outlines.values(), key=lambda one: one.name),
         "alarms": sorted(found.alarms.values(), key=lambda one: (one.id, one.state)),
         "census": census(snapshot).to_dict(),

@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import re
 import subprocess
@@ -15,6 +17,7 @@ import prpd_batch
 from prpd_batch import PrpdError
 from prpd_batch.cli import app
 from prpd_batch.pd.verdict import REASONS
+from prpd_batch.reporting.pages import pictures as pictures_module
 from tests.alarms.site import Site, brief
 from tests.exports import run
 
@@ -90,7 +93,9 @@ def test_an_assets_page_holds_each_recording_with_its_pulses_where_they_are(repo
     assert len(recordings[-1]["similar"]) == 3
     assert recordings[-1]["command"].endswith(f"{recordings[-1]['path']}' --as particle_sf6")
     picture = recordings[-1]["picture"]
-    filled = np.asarray(Image.open(site.out / "plots" / picture["file"])) > 0
+    image = json.loads(page(pages["gis"]).select_one("#images").text)[picture["file"]]
+    assert (site.out / "plots" / recordings[-1]["similar"][0]["picture"]["file"]).exists()
+    filled = np.asarray(Image.open(io.BytesIO(base64.b64decode(image)))) > 0
     (rows, columns), (log_rows, log_columns) = (
         np.nonzero(filled[99::-1]),
         np.nonzero(filled[:99:-1]),
@@ -205,6 +210,41 @@ def test_other_files_in_the_folder_are_never_touched(site):
     for out in (site.out / "home.html", "s3://bucket/pages"):
         with pytest.raises(PrpdError, match="folder"):
             prpd_batch.report(out, store=site.store)
+
+
+def test_nightly_pages_draw_only_what_is_new_and_equal_pages_made_afresh(site, monkeypatch):
+    def texts(out):
+        dates = re.compile(r'<time id="date".*?</time>|content="prpd-batch \w+"')
+        paths = [*asset_pages(out).values(), out / "index.html"]
+        pages = [dates.sub("", path.read_text("utf-8")) for path in paths]
+        return [*pages[:-1], pages[-1].partition('<table id="fleet">')[2]]
+
+    def night(number):
+        site.night()
+        drawn.clear()
+        site.report()
+        count = len(drawn)
+        prpd_batch.report(site.out.with_name(f"fresh{number}"), store=site.store)
+        assert texts(site.out) == texts(site.out.with_name(f"fresh{number}"))
+        return count
+
+    drawn, draw = [], pictures_module._by_count
+    monkeypatch.setattr(pictures_module, "_by_count", lambda cells: drawn.append(1) or draw(cells))
+    site.record("quiet", range(-5, -1))
+    site.record("bay", range(-66, -3), count=100)
+    site.record("bay", [-3, -2], "void")
+    assert night(0) == 4 + 60
+    untouched = asset_pages(site.out)["quiet"].stat().st_mtime_ns
+    site.record("bay", -1, "void")
+    assert night(1) == 1
+    assert asset_pages(site.out)["quiet"].stat().st_mtime_ns == untouched
+
+    site.manifest("path,labels\nquiet,none\n")
+    with asset_pages(site.out)["bay"].open("r+b") as file:  # as a power cut may leave them
+        file.truncate(5000)
+    (site.out / "index.html").write_bytes(b"")
+    night(2)
+    assert "in the manifest" in str(listed(asset_pages(site.out)["quiet"])[0]["facts"])
 
 
 def test_a_store_of_nothing_but_rejected_files_says_so(site):

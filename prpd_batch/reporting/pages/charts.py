@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-import numpy as np
-
-from prpd_batch.alarms.history import VERDICTS, History, moment
+from prpd_batch.alarms.evidence import Evidence
+from prpd_batch.alarms.history import VERDICTS, moment
 from prpd_batch.alarms.records import Series, Trend
+from prpd_batch.pd.labels import sources_in
 
 LEFT, RIGHT, TOP, BOTTOM = 58, 294, 8, 72
-STRIP_RECORDINGS = 60
 # A steady source must look steady, so the axis spans at least this factor.
 _LEAST_SPAN = 5.0
 
@@ -73,12 +72,15 @@ def trend_chart(
     )
 
 
-def strip(history: History) -> Strip:
-    latest = np.s_[-STRIP_RECORDINGS:]
-    named = {source: seen[latest] for source, seen in history.named.items()}
+def strip(evidence: Evidence, rows: list[int]) -> Strip:
+    labels = evidence.texts("labels", rows)
+    sources = {text: sources_in(text) for text in set(labels)}
     return Strip(
-        history.recordings[latest].tolist(),
-        moment(history.time_ns[latest][0]),
-        [VERDICTS[code] for code in history.verdict[latest]],
-        {source: seen.tolist() for source, seen in named.items() if seen.any()},
+        rows,
+        moment(evidence.of("time", rows[:1])[0]),
+        [VERDICTS[code] for code in evidence.of("verdict", rows).tolist()],
+        {
+            source: [source in sources[text] for text in labels]
+            for source in sorted(set().union(*sources.values()))
+        },
     )

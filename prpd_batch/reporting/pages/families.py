@@ -22,6 +22,6 @@ def write_families_page(folder: Folder, snapshot: Snapshot, families: Sequence[F
         made_from,
         families=families,
         about=RECORDINGS.read(snapshot, ["path", "asset", "time", "origin"], rows).to_dict("index"),
-        pictures=draw_pictures(folder, snapshot, rows),
+        pictures=draw_pictures(snapshot, dict.fromkeys(rows, folder)),
         caveats=[],
     )

@@ -11,7 +11,7 @@ from prpd_batch.model.setups import check_setups
 from prpd_batch.model.unchecked import HOW_TO_CHECK
 from prpd_batch.pd.accuracy import SUBSETS, Accuracy
 from prpd_batch.pd.metrics import Calibration, Metrics
-from prpd_batch.reporting.pages.folder import MODEL_PAGE, Folder, digest
+from prpd_batch.reporting.pages.folder import MODEL_PAGE, Folder, digest, plot_name
 from prpd_batch.reporting.pages.render import write_page
 from prpd_batch.reporting.tables import subset_tables
 from prpd_batch.store.snapshot import Snapshot
@@ -79,7 +79,7 @@ def _by_class(metrics: Metrics) -> dict[str, tuple[int, int, int]]:
 
 
 def _plot(folder: Folder, draw: Any, data: object) -> str:
-    return folder.plot(folder.plot_name(".svg", draw.__name__, data), partial(_figure, draw, data))
+    return folder.plot(plot_name(".svg", draw.__name__, data), partial(_figure, draw, data))
 
 
 def _figure(draw: Any, data: object) -> bytes:

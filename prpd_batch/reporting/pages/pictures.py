@@ -4,21 +4,22 @@ The image has the linear pattern, 100 rows by 125 phases, above the logarithmic 
 """
 
 import io
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import batched
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 from PIL import Image
 
 from prpd_batch.pd.inputs import CHARGE_BINS, LOG_PHASE_BINS, LOG_ROWS, PHASE_BINS, ROWS_PER_OCTAVE
 from prpd_batch.pd.shares import on_linear_axis
 from prpd_batch.reporting.colours import COUNT_COLOURS
-from prpd_batch.reporting.pages.folder import Folder
 from prpd_batch.store.patterns import IMAGES
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
@@ -27,9 +28,20 @@ from prpd_batch.store.views import telling_patterns
 _CELL = 4  # stored rows and columns in a cell of the linear pattern
 _ROWS, _COLUMNS = CHARGE_BINS // _CELL, PHASE_BINS // _CELL
 _SHAPE = (_ROWS + 2 + LOG_ROWS, _COLUMNS)  # with a gap, or a viewer that smooths would mix the two
-_READ_AT_ONCE, _DRAWN_AT_ONCE = 1024, 32
+_DRAWN_AT_ONCE = 256
+_COUNT_CODES = np.digitize(range(max(COUNT_COLOURS) + 1), list(COUNT_COLOURS)).astype(np.uint8)
 # A linear axis suits a pattern if it holds nearly all pulses, and its typical one is well above 0.
 _HELD, _LEAST_HEIGHT = 0.99, 1 / 25
+
+
+class Holder(Protocol):
+    """Where an image goes: in one page, or in the folder for all to share."""
+
+    def image_name(self, *made_from: object) -> str: ...
+
+    def has(self, name: str, /) -> bool: ...
+
+    def add(self, name: str, content: bytes, /) -> None: ...
 
 
 class Picture(msgspec.Struct, kw_only=True):
@@ -49,45 +61,48 @@ class Picture(msgspec.Struct, kw_only=True):
 
 
 def draw_pictures(
-    folder: Folder, snapshot: Snapshot, rows: Sequence[int], model: str = ""
+    snapshot: Snapshot, holders: Mapping[int, Holder], model: str = ""
 ) -> dict[int, Picture]:
-    """Of the window in which the model saw most. Only those that the folder lacks are drawn."""
+    """Of each row, the window in which the model saw most. It is drawn if its holder lacks it."""
+    rows = sorted(holders)
     about = RECORDINGS.read(snapshot, ["hash", "phase_offset_deg", "unit", "noise_floor"], rows)
     patterns = telling_patterns(snapshot, rows, model).join(about, on="recording")
     scales: dict[int, list[Any]] = {}
-    for pattern in patterns.itertuples():
+    for pattern in patterns.astype(object).itertuples():
         scales.setdefault(int(str(pattern.recording)), []).append(pattern)
-    pictures = {}
-    with ThreadPoolExecutor() as pool:
-        for batch in batched(scales, _READ_AT_ONCE):
-            first = np.array([scales[row][0].Index for row in batch])
-            lacking = []
-            for row, image in zip(batch, IMAGES["log_counts"].read(snapshot, first), strict=True):
-                pictures[row] = _picture(folder, scales[row], image)
-                if not folder.has(pictures[row].file):
-                    lacking.append((pictures[row], image))
-            parts = batched(lacking, _DRAWN_AT_ONCE)
-            list(pool.map(lambda part: _draw_by_count(folder, snapshot, part), parts))
-    return pictures
+
+    def draw(some: Sequence[int]) -> dict[int, Picture]:
+        first = np.array([scales[row][0].Index for row in some])
+        log_counts = dict(zip(some, IMAGES["log_counts"].read(snapshot, first), strict=True))
+        pictures = {
+            row: _picture(holders[row].image_name, scales[row], log_counts[row]) for row in some
+        }
+        lacking = [row for row in some if not holders[row].has(pictures[row].file)]
+        stack = IMAGES["counts"].each(snapshot, np.array([pictures[r].pattern for r in lacking]))
+        for row, counts in zip(lacking, stack, strict=True):
+            holders[row].add(pictures[row].file, _by_count(_cells(counts, log_counts[row])))
+        return pictures
+
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        drawn = pool.map(draw, batched(scales, _DRAWN_AT_ONCE))
+        return {row: picture for some in drawn for row, picture in some.items()}
 
 
 def draw_by_source(
-    folder: Folder,
-    snapshot: Snapshot,
-    picture: Picture,
-    shares: NDArray[np.float32],
-    colours: Sequence[str],
-) -> None:
+    snapshot: Snapshot, picture: Picture, shares: NDArray[np.float32], colours: Sequence[str]
+) -> bytes:
     """Each cell goes to one owner, drawn by their (owners, 160, 64) shares, so overlaps show."""
     pattern = np.array([picture.pattern])
     cells = _cells(*(IMAGES[name].read(snapshot, pattern)[0] for name in ("counts", "log_counts")))
     linear = on_linear_axis(shares, picture.base, picture.scale)[:, 2::_CELL, 2::_CELL]
     below = np.array(list(map(_stacked, linear, shares)))[:-1].cumsum(axis=0)
     codes = (cells > 0) * (1 + (below < _lots()).sum(axis=0))
-    folder.add(picture.by_source, _png(codes, colours))
+    return _png(codes, colours)
 
 
-def _picture(folder: Folder, scales: Sequence[Any], log_counts: NDArray[np.uint32]) -> Picture:
+def _picture(
+    name_for: Callable[..., str], scales: Sequence[Any], log_counts: NDArray[np.uint32]
+) -> Picture:
     """At the lowest of one window's `scales` that holds its pulses, else at the highest."""
     per_row, first = log_counts.sum(axis=1, dtype=np.int64), scales[0]
     tops = 2.0 ** ((first.log_base + 1 + np.arange(LOG_ROWS)) / ROWS_PER_OCTAVE)
@@ -105,7 +120,7 @@ def _picture(folder: Folder, scales: Sequence[Any], log_counts: NDArray[np.uint3
         chosen.unit,
     )
     return Picture(
-        file=folder.plot_name(".png", *made_from),
+        file=name_for(*made_from),
         unit=chosen.unit,
         scale=chosen.charge_scale,
         above=chosen.above_scale,
@@ -119,16 +134,10 @@ def _picture(folder: Folder, scales: Sequence[Any], log_counts: NDArray[np.uint3
     )
 
 
-def _draw_by_count(
-    folder: Folder, snapshot: Snapshot, batch: Sequence[tuple[Picture, NDArray[np.uint32]]]
-) -> None:
-    steps, colours = np.array(list(COUNT_COLOURS), np.uint32), list(COUNT_COLOURS.values())
-    stack = IMAGES["counts"].read(snapshot, np.array([picture.pattern for picture, _ in batch]))
-    for (picture, log_counts), counts in zip(batch, stack, strict=True):
-        cells = _cells(counts, log_counts)
-        filled = cells > 0
-        cells[filled] = steps.searchsorted(cells[filled], "right")
-        folder.add(picture.file, _png(cells, colours))
+def _by_count(cells: NDArray[np.uint32]) -> bytes:
+    codes, filled = np.zeros(_SHAPE, np.uint8), np.flatnonzero(cells != 0)
+    codes.put(filled, _COUNT_CODES.take(cells.take(filled), mode="clip"))
+    return _png(codes, tuple(COUNT_COLOURS.values()))
 
 
 def _cells(counts: NDArray[np.uint32], log_counts: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -151,5 +160,5 @@ def _png(codes: NDArray[Any], colours: Sequence[str]) -> bytes:
     """Code 0 is white."""
     image, buffer = Image.fromarray(codes.astype(np.uint8)), io.BytesIO()
     image.putpalette(bytes.fromhex("ffffff" + "".join(colour[1:] for colour in colours)))
-    image.save(buffer, "png", compress_level=6)
+    image.save(buffer, "png", compress_type=zlib.Z_RLE)  # twice as fast here, and smaller
     return buffer.getvalue()

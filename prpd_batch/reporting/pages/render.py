@@ -1,6 +1,7 @@
 """The template engine. Every value is escaped, so names and paths stay text."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,14 @@ from markupsafe import Markup
 from prpd_batch.alarms.wording import format_rate, plain
 from prpd_batch.pd.units import format_magnitude
 from prpd_batch.reporting.colours import COUNT_COLOURS, colour
-from prpd_batch.reporting.pages.folder import DATE_SCRIPT, PLOTS, TEMPLATES, Folder, asset_page
+from prpd_batch.reporting.pages.folder import (
+    DATE_SCRIPT,
+    PLOTS,
+    TEMPLATES,
+    Folder,
+    asset_page,
+    plot_name,
+)
 
 
 def write_page(folder: Folder, page: str, template: str, made_from: str, **values: Any) -> None:
@@ -19,13 +27,20 @@ def write_page(folder: Folder, page: str, template: str, made_from: str, **value
     root = "../" * page.count("/")
 
     def shared(name: str) -> str:
-        source = TEMPLATES / name
-        return (
-            f"{root}{PLOTS}/{folder.plot(folder.plot_name(source.suffix, name), source.read_bytes)}"
-        )
+        return f"{root}{PLOTS}/{folder.plot(*_shared(name))}"
 
     values |= {"made_from": made_from, "root": root, "shared": shared}
-    folder.write_page(page, _environment().get_template(template).render(values))
+    folder.write_page(page, render(template, **values).encode())
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _shared(name: str) -> tuple[str, Callable[[], bytes]]:
+    source = TEMPLATES / name
+    return plot_name(source.suffix, name), source.read_bytes
 
 
 @cache

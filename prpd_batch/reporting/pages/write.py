@@ -29,11 +29,11 @@ def write_pages(
     alarms: defaultdict[str, list[Alarm]] = defaultdict(list)
     for alarm in (*assessment.in_state("open"), *assessment.in_state("acknowledged")):
         alarms[alarm.asset].append(alarm)
-    write_asset_pages(folder, assessment, alarms)
+    made_from = write_asset_pages(folder, assessment, alarms)
     write_model_page(folder, snapshot, accuracy, model, assessment.caveats())
     families = describe(snapshot, model) if family_count(snapshot) else []
     write_families_page(folder, snapshot, families)
-    write_fleet_page(folder, assessment, alarms, news)
+    write_fleet_page(folder, assessment, alarms, news, made_from)
     folder.set_date(assessment.now)
-    pages = (asset_page(asset.name) for asset in assessment.assets.values())
+    pages = (asset_page(asset.name) for asset in assessment.outlines.values())
     folder.tidy({INDEX, MODEL_PAGE, FAMILIES_PAGE, *pages})

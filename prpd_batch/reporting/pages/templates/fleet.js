@@ -7,7 +7,8 @@ const compare = new Intl.Collator(undefined, { numeric: true }).compare;
 
 const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 const wordsOf = (text) => folded(text).match(/[\p{L}\p{N}]+/gu) ?? [];
-const rows = [...body.rows].map((row) => {
+const rows = [...body.rows].map((row, rank) => {
+  row.cells[0].dataset.key = rank;
   const name = row.cells[1].textContent;
   const ids = [...row.querySelectorAll(".source")].map((source) => source.title);
   const texts = [name, row.cells[2].textContent, row.cells[3].textContent, row.dataset.words, ...ids];

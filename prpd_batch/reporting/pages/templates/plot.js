@@ -2,6 +2,13 @@
 const SHEET = { width: 125, height: 262, linearRows: 100, logColumns: 64, rowsPerOctave: 8 };
 const BOX = { left: 52, top: 8, width: 380, height: 240 };
 
+const images = JSON.parse(document.getElementById("images")?.textContent ?? "{}");
+
+// A page holds its own recordings' images. Those that pages share are files.
+function imageAt(name) {
+  return name in images ? `data:image/png;base64,${images[name]}` : document.body.dataset.plots + name;
+}
+
 function element(tag, attributes = {}, ...children) {
   const isSvg = ["svg", "image", "path", "text"].includes(tag);
   const made = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
@@ -44,7 +51,7 @@ function patternOn(axis, picture, file) {
   const [bottom, top] = axis.isLog ? [edge(first), edge(end)] : [0, axis.at(picture.scale)];
   const crop = axis.isLog ? [0, SHEET.height - end, SHEET.logColumns, end - first] : [0, 0, SHEET.width, SHEET.linearRows];
   const place = { x: BOX.left, y: BOX.top + BOX.height * (1 - top), width: BOX.width, height: BOX.height * (top - bottom) };
-  const image = element("image", { href: document.body.dataset.plots + file, width: SHEET.width, height: SHEET.height });
+  const image = element("image", { href: imageAt(file), width: SHEET.width, height: SHEET.height });
   return element("svg", { ...place, viewBox: crop.join(" "), preserveAspectRatio: "none" }, image);
 }
 
