@@ -58,7 +58,8 @@ class Rejection:
         return f"{self.path} [{self.reason}]: {self.message}"
 
 
-def some_of(names: Sequence[str], most: int = 3) -> str:
-    """For a message: `a, b, c and 12 more`."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+def some_of(names: Sequence[str], most: int = 3, *, total: int = 0) -> str:
+    """For a message: `a, b, c and 12 more`. `names` may be only the first of a `total`."""
+    others = max(total, len(names)) - len(names[:most])
+    more = f" and {others:,} more" if others else ""
     return ", ".join(names[:most]) + more

@@ -5,7 +5,7 @@ same pulses, in any archive and in any format, are settled together and get the 
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -35,28 +35,48 @@ def settle(snapshot: Snapshot, rows: ArrayLike) -> None:
     linked = RECORDINGS.where(snapshot, "same_pulses_key", lambda keys: keys != 0)
     keys = RECORDINGS.read(snapshot, ["hash_key", "same_pulses_key"], linked)
     aliases: dict[int, int] = dict(keys.to_numpy().tolist())
-    links = known = snapshot.attrs(RECORDINGS.path).get("linked_groups")
-    rows = np.asarray(rows, np.int64)
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        hashes = _all_forms(snapshot, rows[start : start + _ROWS_AT_ONCE], aliases)
-        same = RECORDINGS.find(snapshot, "hash_key", hashes)
-        # Only pulses that are, or were, in several rows can join groups.
-        is_shared = len(same) > len(hashes) or not aliases.keys().isdisjoint(hashes.tolist())
-        if links is None or (is_shared and links is known):
-            links = _linked_groups(snapshot, linked, aliases)
-            if links != known:
-                snapshot.set_attrs(RECORDINGS.path, {"linked_groups": links})
-                moved = {name for link in (known or {}).items() ^ links.items() for name in link}
-                settle(snapshot, RECORDINGS.find(snapshot, "group", sorted(moved)))
+    pulses = list(_with_same_pulses(snapshot, np.asarray(rows, np.int64), aliases))
+    links = snapshot.attrs(RECORDINGS.path).get("linked_groups")
+    if pulses and (links is None or any(is_shared for _, is_shared in pulses)):
+        links, regrouped = _relink_groups(snapshot, links, linked, aliases)
+        pulses += _with_same_pulses(snapshot, regrouped, aliases)
+    for same, _ in pulses:
         names = ["path", "asset", "state", "hash", "hash_key", *STATED, *_SETTLED]
         table = RECORDINGS.read(snapshot, names, in_state(snapshot, same, "stored", "copy"))
         table["pulses"] = _pulses_keys(table["hash_key"].to_numpy(), aliases)
         table = table.sort_values("state", kind="stable")
         feedback = _feedback(snapshot, RECORDINGS.array(snapshot, "hash", same), aliases)
-        settled = _settled(table, feedback, links)
+        settled = _settled(table, feedback, links or {})
         changed = settled[(settled != table[_SETTLED].astype("str")).any(axis=1)].sort_index()
         RECORDINGS.write(snapshot, changed.index, changed)
     census(snapshot)  # so that readers find it made
+
+
+def _with_same_pulses(
+    snapshot: Snapshot, rows: NDArray[np.int64], aliases: dict[int, int]
+) -> Iterator[tuple[NDArray[np.int64], bool]]:
+    """Some at a time, all rows with the pulses of these, and whether any pulses are in several.
+
+    Only those can join groups, or have done so.
+    """
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        hashes = _all_forms(snapshot, rows[start : start + _ROWS_AT_ONCE], aliases)
+        same = RECORDINGS.find(snapshot, "hash_key", hashes)
+        yield same, len(same) > len(hashes) or not aliases.keys().isdisjoint(hashes.tolist())
+
+
+def _relink_groups(
+    snapshot: Snapshot,
+    known: dict[str, str] | None,
+    linked: NDArray[np.int64],
+    aliases: dict[int, int],
+) -> tuple[dict[str, str], NDArray[np.int64]]:
+    """Store the links as they are now. Returns them, and the rows of groups whose links changed."""
+    links = _linked_groups(snapshot, linked, aliases)
+    if links != known:
+        snapshot.set_attrs(RECORDINGS.path, {"linked_groups": links})
+    moved = {name for link in (known or {}).items() ^ links.items() for name in link}
+    return links, RECORDINGS.find(snapshot, "group", sorted(moved))
 
 
 def record_statements(snapshot: Snapshot) -> None:

@@ -59,9 +59,9 @@ def keep_up(
         snapshot.set_attrs(RECORDINGS.path, {"unclaimed_files": counts})
     notes = []
     if len(missing):
-        names = some_of(RECORDINGS.array(snapshot, "path", missing[:_NAMED]).tolist())
-        more = f" and {len(missing) - _NAMED:,} more" * (len(missing) > _NAMED)
-        notes.append(f"Gone from the archive, and kept in the store: {names}{more}.")
+        paths = RECORDINGS.array(snapshot, "path", missing[:_NAMED]).tolist()
+        names = some_of(paths, _NAMED, total=len(missing))
+        notes.append(f"Gone from the archive, and kept in the store: {names}.")
     if pairs := [f"{other} (as {one})" for one, other in same_pulses]:
         notes.append(
             f"The same pulses in another form: {some_of(pairs)}. They share their labels, group "
