@@ -23,7 +23,7 @@ from prpd_batch.readers.archive import Archive
 from prpd_batch.store.damage import Damage, find_damage
 from prpd_batch.store.invariants import broken_invariants
 from prpd_batch.store.patterns import IMAGES, PATTERNS, TIMED_IMAGES, pattern_rows
-from prpd_batch.store.recordings import RECORDINGS, rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, census, stored_rows
 from prpd_batch.store.repair import Repair, repair_store
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
@@ -68,7 +68,7 @@ def verify(
     repair: bool = False,
     store: Location | None = None,
 ) -> Verified:
-    """Check the checksums of the newest commits and a gigabyte of the rest, or of `everything`.
+    """Check the checksums of the newest commits and a random part of the rest, or of `everything`.
     Then check the invariants, and decode `sample` recordings, drawn afresh each time, again.
 
     `repair` first reads all of the store and mends it.
@@ -90,10 +90,8 @@ def _verified(store: Store, sample: int, everything: bool) -> Verified:
     damage = find_damage(store, snapshot, everything=everything)
     if problems := list(_described(snapshot, damage)):
         return Verified(problems=problems)
-    stored = rows_in_state(snapshot, "stored")
     problems = broken_invariants(snapshot, everything=everything)
-    count = 0 if problems else min(sample, len(stored))
-    drawn = np.sort(np.random.default_rng().choice(stored, count, replace=False))
+    stored, drawn = _draw(snapshot, 0 if problems else sample)
     outcomes = Counter[bool]()
     for row in RECORDINGS.read(snapshot, _COLUMNS, drawn).itertuples():
         try:
@@ -101,7 +99,21 @@ def _verified(store: Store, sample: int, everything: bool) -> Verified:
         except PrpdError as error:
             problems.append(f"{row.path}: {error}")
     share = damage.checked_bytes / damage.total_bytes if damage.total_bytes else 1.0
-    return Verified(len(stored), outcomes[True], outcomes[False], problems, share)
+    return Verified(stored, outcomes[True], outcomes[False], problems, share)
+
+
+def _draw(snapshot: Snapshot, count: int) -> tuple[int, list[int]]:
+    """How many recordings are stored, and the rows of some."""
+    rng, chunks = np.random.default_rng(), RECORDINGS.chunks(snapshot)
+    counts = census(snapshot).query("state == 'stored'").groupby("chunk")["rows"].sum()
+    total = int(counts.sum())
+    places = rng.choice(total, min(count, total), replace=False)
+    rows = []
+    for chunk, share in Counter(
+        counts.index[counts.cumsum().searchsorted(places, "right")]
+    ).items():
+        rows += rng.choice(stored_rows(snapshot, chunks[chunk]), share, replace=False).tolist()
+    return total, sorted(rows)
 
 
 def _described(snapshot: Snapshot, damage: Damage) -> Iterator[str]:

@@ -5,17 +5,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import accumulate, islice
+
+import numpy as np
+import pandas
+from numpy.typing import ArrayLike
 
 from prpd_batch.errors import DamagedError
 from prpd_batch.store.images import SHARD_ROWS, Images
-from prpd_batch.store.repository import Store
+from prpd_batch.store.repository import PRUNE_MESSAGE, Store, chunk_numbers
 from prpd_batch.store.snapshot import Chunk, Snapshot
 from prpd_batch.store.spares import FOLDER, REPO, Spares
 from prpd_batch.terminal import progress
 
 NEWEST_COMMITS = 20
-OLDER_BYTES = 2**30  # of chunks, and as much of spares
+OLDER_BYTES = 2**27  # at least, of chunks, and as much of spares
 
 
 @dataclass
@@ -28,20 +31,22 @@ class Damage:
 
 
 def find_damage(store: Store, snapshot: Snapshot, *, everything: bool) -> Damage:
-    """In all that the newest commits wrote, and in older chunks drawn at random."""
-    chunks = snapshot.chunks(snapshot.array_paths())
-    newest = None if everything else _newest(store, snapshot)
-    chosen = chunks
-    if newest is not None:
-        older = [chunk for chunk in chunks if (chunk.array, chunk.position) not in newest]
-        random.shuffle(older)
-        chosen = [chunk for chunk in chunks if (chunk.array, chunk.position) in newest]
-        chosen += older[: _within_budget([chunk.size for chunk in older])]
-    damage = damage_in(snapshot, chosen)
-    damage.total_bytes = sum(chunk.size for chunk in chunks)
+    """In all that the newest commits wrote, and in as much again drawn at random from the rest."""
+    sizes = snapshot.chunk_sizes(snapshot.array_paths())
+    commits, written = (None, {}) if everything else _newest(store, snapshot)
+    is_new = np.full(len(sizes), commits is None)
+    for path, at in sizes.groupby("array").indices.items():
+        is_new[at] |= np.isin(sizes["number"].to_numpy()[at], list(written.get(str(path), ())))
+    budget, older = (
+        max(OLDER_BYTES, int(sizes["size"][is_new].sum())),
+        sizes[~is_new].sample(frac=1),
+    )
+    chosen = pandas.concat([sizes[is_new], older[: _within(budget, older["size"])]])
+    numbers = {str(path): own.tolist() for path, own in chosen.groupby("array")["number"]}
+    damage = damage_in(snapshot, snapshot.chunks(numbers))
+    damage.total_bytes = int(sizes["size"].sum())
     if store.spares:
-        needed = {chunk.file for chunk in chunks}
-        damage.files = list(_damaged_files(store.spares, needed, everything))
+        damage.files = list(_damaged_files(store.spares, snapshot.files(), commits, budget))
     return damage
 
 
@@ -61,22 +66,31 @@ def damage_in(snapshot: Snapshot, chunks: Sequence[Chunk]) -> Damage:
     return damage
 
 
-def _newest(store: Store, snapshot: Snapshot) -> set[tuple[str, tuple[int, ...]]] | None:
-    """The chunks that the newest commits wrote. None if that cannot be told."""
-    *_, before = islice(store.repository.ancestry(snapshot_id=snapshot.base), NEWEST_COMMITS + 1)
-    if before.parent_id is not None:
+def _newest(store: Store, snapshot: Snapshot) -> tuple[set[str] | None, dict[str, set[int]]]:
+    """The last commits and all since the last prune, and the chunks that they wrote.
+
+    None if that cannot be told.
+    """
+    # The repository's first commit is empty, so all that prune has kept would differ from it.
+    history = [c for c in store.repository.ancestry(snapshot_id=snapshot.base) if c.parent_id]
+    pruned = next((n for n, c in enumerate(history) if c.message == PRUNE_MESSAGE), 0)
+    *newest, before = history[: max(NEWEST_COMMITS, pruned) + 1]
+    if newest:
         with suppress(DamagedError), store.explained():
             diff = store.repository.diff(from_snapshot_id=before.id, to_snapshot_id=snapshot.base)
-            return {(p[1:], tuple(at)) for p, some in diff.updated_chunks.items() for at in some}
-    return None
+            return {commit.id for commit in newest}, chunk_numbers(diff)
+    return None, {}
 
 
-def _damaged_files(spares: Spares, needed: set[str], everything: bool) -> Iterator[str]:
+def _damaged_files(
+    spares: Spares, needed: set[str], commits: set[str] | None, budget: int
+) -> Iterator[str]:
     bundles = spares.bundles()
-    if not everything:
-        older = random.sample(bundles[NEWEST_COMMITS:], len(bundles[NEWEST_COMMITS:]))
-        count = _within_budget([bundle.stat().st_size for bundle in older])
-        bundles = bundles[:NEWEST_COMMITS] + older[:count]
+    if commits is not None:
+        older = [bundle for bundle in bundles if bundle.stem not in commits]
+        random.shuffle(older)
+        older = older[: _within(budget, [bundle.stat().st_size for bundle in older])]
+        bundles = [bundle for bundle in bundles if bundle.stem in commits] + older
     for name in [REPO, *(bundle.stem for bundle in bundles)]:
         if spares.is_damaged(name):
             yield f"{FOLDER}/{name}.zip"
@@ -84,5 +98,6 @@ def _damaged_files(spares: Spares, needed: set[str], everything: bool) -> Iterat
         yield from (file for file, _ in spares.differing(bundle, needed))
 
 
-def _within_budget(sizes: Sequence[int]) -> int:
-    return sum(total <= OLDER_BYTES for total in accumulate(sizes))
+def _within(budget: int, sizes: ArrayLike) -> int:
+    """How many of the first fit."""
+    return int(np.cumsum(sizes).searchsorted(budget, "right"))

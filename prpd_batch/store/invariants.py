@@ -4,11 +4,12 @@ import random
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from prpd_batch.store.diagnoses import diagnosis_tables, scored_rows
 from prpd_batch.store.models import current_model, read_card
 from prpd_batch.store.patterns import IMAGES, PATTERNS, TIMED_IMAGES, pattern_rows
-from prpd_batch.store.recordings import RECORDINGS, stored_rows
+from prpd_batch.store.recordings import RECORDINGS, read_recordings, stored_rows
 from prpd_batch.store.snapshot import Snapshot
 
 _SAMPLED_ROWS, _BLOCK_ROWS = 2**16, 2**20
@@ -18,8 +19,10 @@ def broken_invariants(snapshot: Snapshot, *, everything: bool) -> list[str]:
     """A sentence for each thing that is wrong, in the newest recordings and a random stretch."""
     if wrong := list(_lengths(snapshot)):
         return wrong
-    for block in _blocks(RECORDINGS.length(snapshot), everything):
-        wrong += [*_recordings(snapshot, block), *_diagnoses(snapshot, block)]
+    for blocks in _blocks(RECORDINGS.length(snapshot), everything):
+        for block in blocks:
+            wrong += [*_recordings(snapshot, block), *_diagnoses(snapshot, block)]
+        wrong += _repeats(snapshot, np.concatenate([np.arange(b.start, b.stop) for b in blocks]))
     return list(dict.fromkeys(wrong))
 
 
@@ -38,16 +41,17 @@ def _lengths(snapshot: Snapshot) -> Iterator[str]:
                 yield f"{table.path}/{name} has {found:,} rows, not {rows:,}."
 
 
-def _blocks(length: int, everything: bool) -> list[range]:
+def _blocks(length: int, everything: bool) -> list[list[range]]:
+    """In groups that share one search for repeats."""
     rows = range(length)
     if everything or length <= 2 * _SAMPLED_ROWS:
-        return [rows[start : start + _BLOCK_ROWS] for start in rows[::_BLOCK_ROWS]]
-    start = random.randrange(length - _SAMPLED_ROWS)
-    return [rows[-_SAMPLED_ROWS:], rows[start : start + _SAMPLED_ROWS]]
+        return [[rows[start : start + _BLOCK_ROWS]] for start in rows[::_BLOCK_ROWS]]
+    start = random.randrange(length - 2 * _SAMPLED_ROWS)
+    return [[rows[start : start + _SAMPLED_ROWS], rows[-_SAMPLED_ROWS:]]]
 
 
 def _recordings(snapshot: Snapshot, block: range) -> Iterator[str]:
-    rows = RECORDINGS.read(snapshot, ["state", "pattern_count", "hash_key", "path_key"], block)
+    rows = RECORDINGS.read(snapshot, ["state", "pattern_count"], block)
     patterns = pattern_rows(snapshot, block)
     # The patterns on either side must belong to others.
     beside = np.r_[patterns[:1] - 1, patterns[-1:] + 1]
@@ -62,6 +66,10 @@ def _recordings(snapshot: Snapshot, block: range) -> Iterator[str]:
     stored = rows[rows.state == "stored"]
     if (stored.pattern_count < 1).any():
         yield "A stored recording has no pattern."
+
+
+def _repeats(snapshot: Snapshot, rows: ArrayLike) -> Iterator[str]:
+    stored = read_recordings(snapshot, ["hash_key", "path_key"], rows)
     for key in ("hash_key", "path_key"):
         same = stored_rows(snapshot, RECORDINGS.find(snapshot, key, stored[key]))
         if len(same) > stored[key].nunique():

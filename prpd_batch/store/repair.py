@@ -119,7 +119,7 @@ def _restore_files(store: Store, spares: Spares, done: Repair) -> bool:
 
 def _go_back(store: Store, reapply: Reapply, done: Repair) -> None:
     """To the last commit whose index and tables are whole, with all that engineers have said."""
-    history, whole = list(store.history()), set[tuple[str, str]]()
+    history, whole = list(store.history()), set[str]()
     lost = []
     for commit in history:
         if _is_whole(store, commit.id, whole):
@@ -148,21 +148,18 @@ def _go_back(store: Store, reapply: Reapply, done: Repair) -> None:
     done.lost_commits += [f"{c.written_at:%Y-%m-%d %H:%M:%S} UTC: {c.message}" for c in lost]
 
 
-def _is_whole(store: Store, commit: str, whole: set[tuple[str, str]]) -> bool:
+def _is_whole(store: Store, commit: str, whole: set[str]) -> bool:
     """`whole` remembers the files that were, which most commits share."""
     try:
         with store.explained():
             snapshot = store.read(commit)
-            paths = snapshot.array_paths()
-            tables = {path for path in paths if not Images.at(snapshot, path)}
-            for chunk in snapshot.chunks(paths):
-                if chunk.array in tables and (chunk.key, chunk.file) not in whole:
-                    if not snapshot.is_whole(chunk):
-                        return False
-                    whole |= {(chunk.key, chunk.file)} if chunk.file else set()
+            every = snapshot.chunks(snapshot.array_paths())  # which reads each manifest
+            tables = [c for c in every if c.file not in whole and not Images.at(snapshot, c.array)]
+            damaged = set(damage_in(snapshot, tables).tables)
     except DamagedError:
         return False
-    return True
+    whole |= {chunk.file for chunk in tables if chunk.file and chunk.key not in damaged}
+    return not damaged
 
 
 def _salvaged[T](

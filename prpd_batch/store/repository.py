@@ -189,14 +189,12 @@ class Store:
 
     def _flush(self, session: icechunk.Session, message: str) -> str:
         """Write a commit that no reader sees yet, and put it on the disk."""
-        parent, written = session.snapshot_id, session.status().updated_chunks
+        parent, written = session.snapshot_id, session.status()
         commit = session.flush(message)
         if self.spares:
             snapshot = Snapshot(session)
             if self.spares.digests(parent):
-                new = {(path[1:], tuple(at)) for path, some in written.items() for at in some}
-                chunks = snapshot.chunks(path[1:] for path in written)
-                chunks = [chunk for chunk in chunks if (chunk.array, chunk.position) in new]
+                chunks = snapshot.chunks(chunk_numbers(written))
             else:
                 chunks = snapshot.chunks(snapshot.array_paths())
             stacks = {stack.path for stack in IMAGES.values()}
@@ -229,6 +227,11 @@ class Store:
                 f"The store at {self.location} has format {version}, and this prpd-batch reads "
                 f"up to format {FORMAT_VERSION}. Upgrade prpd-batch."
             )
+
+
+def chunk_numbers(diff: icechunk.Diff) -> dict[str, set[int]]:
+    """By array, the chunks that were written, along its first axis."""
+    return {path[1:]: {sum(at[:1]) for at in some} for path, some in diff.updated_chunks.items()}
 
 
 def _config() -> icechunk.RepositoryConfig:

@@ -1,6 +1,6 @@
 """One consistent view of the store, to read or to change."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import icechunk
 import numpy as np
+import pandas
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import ByteRequest
@@ -37,6 +38,20 @@ class Chunk(NamedTuple):
         return "/".join([self.array, "c", *map(str, self.position)])
 
 
+class _Listed(NamedTuple):
+    """Some chunks of an array, column by column, as a store may have a million."""
+
+    array: str
+    positions: NDArray[np.uint32]
+    names: list[str]
+    sizes: NDArray[np.uint64]
+    inline: dict[int, bytes]
+
+    @property
+    def numbers(self) -> NDArray[np.uint32]:
+        return self.positions[:, :1].sum(axis=1, dtype=np.uint32)  # 0 for an array with no axis
+
+
 class Snapshot:
     """The whole store at one commit. It can be pickled to a worker."""
 
@@ -44,6 +59,7 @@ class Snapshot:
         self.session, self._root = session, root  # the store's folder, if it has one
         self.base = base or session.snapshot_id  # the commit that it started from
         self._arrays: dict[str, zarr.Array[Any]] = {}
+        self._listings: dict[str, list[_Listed]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.session, self.base, self._root)
@@ -137,14 +153,15 @@ class Snapshot:
             return self.read_chunk
         chunks = {chunk.key: chunk for chunk in self.chunks([array])}
 
-        def read(key: str) -> Bytes | None:
-            if (chunk := chunks.get(key)) is None or not chunk.file:
-                return self._checked(chunk and chunk.content, key)
-            with suppress(OSError, DamagedError):
-                return self._checked(Path(self._root, chunk.file).read_bytes(), key)
-            return self.read_chunk(key)  # which tells what is wrong
+        return lambda key: self._read_listed(chunks[key]) if key in chunks else None
 
-        return read
+    def _read_listed(self, chunk: Chunk) -> Bytes | None:
+        if not chunk.file:
+            return self._checked(chunk.content, chunk.key)
+        if self._root:
+            with suppress(OSError, DamagedError):
+                return self._checked(Path(self._root, chunk.file).read_bytes(), chunk.key)
+        return self.read_chunk(chunk.key)  # which tells what is wrong
 
     def _checked(self, data: bytes | None, key: str) -> Bytes | None:
         return data if data is None or self.format_version == 1 else checked(data, key)
@@ -163,7 +180,7 @@ class Snapshot:
     def is_whole(self, chunk: Chunk) -> bool:
         """Of any array but images. Format 1 has no checksums, so there it need only decode."""
         try:
-            self.read_chunk(chunk.key)
+            self._read_listed(chunk)
             if self.format_version == 1:
                 self.array(chunk.array).blocks[chunk.position]
         except (DamagedError, RuntimeError, ValueError):
@@ -176,23 +193,56 @@ class Snapshot:
 
     def files(self) -> set[str]:
         """Those that hold its chunks."""
-        return {chunk.file for chunk in self.chunks(self.array_paths())}
+        return {_file(name) for part in self._listed(self.array_paths()) for name in part.names}
 
-    def chunks(self, arrays: Iterable[str]) -> list[Chunk]:
-        store = self.session.store
+    def chunk_sizes(self, arrays: Iterable[str]) -> pandas.DataFrame:
+        """The `array`, `number` along its first axis, and `size` of each chunk."""
+        parts, none = self._listed(arrays), np.empty(0, np.int64)
+        paths = np.array([part.array for part in parts], object)
+        columns = {
+            "array": paths.repeat([len(part.sizes) for part in parts]),
+            "number": np.concatenate([none, *(part.numbers for part in parts)]),
+            "size": np.concatenate([none, *(part.sizes.astype(np.int64) for part in parts)]),
+        }
+        return pandas.DataFrame(columns)
 
-        async def listed() -> list[Chunk]:
-            return [
-                Chunk(path, tuple(position), name and f"chunks/{name}", size, inline.get(n, b""))
-                for path in arrays
-                async for at, _, names, _, sizes, inline in store.array_chunk_iterator(path)
-                for n, (position, name, size) in enumerate(
-                    zip(at.tolist(), names, sizes.tolist(), strict=True)
+    def chunks(self, arrays: Iterable[str] | Mapping[str, Collection[int]]) -> list[Chunk]:
+        """Of a mapping, only those with its numbers along each array's first axis."""
+        chunks = []
+        for part in self._listed(arrays):
+            at, sizes = np.arange(len(part.names)), part.sizes.tolist()
+            if isinstance(arrays, Mapping):
+                at = at[np.isin(part.numbers, list(arrays[part.array]))]
+            chunks += [
+                Chunk(
+                    part.array,
+                    tuple(place),
+                    _file(part.names[n]),
+                    sizes[n],
+                    part.inline.get(n, b""),
                 )
+                for n, place in zip(at.tolist(), part.positions[at].tolist(), strict=True)
             ]
+        return chunks
 
-        with reading("a manifest"):
-            return sync(listed())
+    def _listed(self, arrays: Iterable[str]) -> list[_Listed]:
+        """A snapshot that cannot change lists each array once."""
+        store, arrays = self.session.store, list(arrays)
+        known = self._listings if self.session.read_only else {}
+
+        async def fill(paths: list[str]) -> None:
+            for path in paths:
+                known[path] = [
+                    _Listed(path, positions, names, sizes, inline)
+                    async for positions, _, names, _, sizes, inline in store.array_chunk_iterator(
+                        path
+                    )
+                ]
+
+        if lacking := [path for path in arrays if path not in known]:
+            with reading("a manifest"):
+                sync(fill(lacking))
+        return [part for path in arrays for part in known[path]]
 
     def fork(self) -> "Snapshot":
         """A copy for a worker to write whole chunks into, which `merge` takes back."""
@@ -200,3 +250,7 @@ class Snapshot:
 
     def merge(self, forks: list["Snapshot"]) -> None:
         self.session.merge(*(fork.session for fork in forks))  # type: ignore[arg-type]
+
+
+def _file(name: str) -> str:
+    return name and f"chunks/{name}"

@@ -13,6 +13,7 @@ from prpd_batch.store import invariants
 from prpd_batch.store.patterns import PATTERNS
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
+from prpd_batch.store.snapshot import Snapshot
 from tests import damage
 from tests.exports import run, write_fleet
 
@@ -143,6 +144,18 @@ def test_the_newest_commits_are_always_checked_and_older_ones_on_request(store, 
     assert prpd_batch.verify(sample=0, everything=True, store=store).problems
     prpd_batch.ingest(write_fleet(Path("later"), 1, first=9), store=store)
     monkeypatch.setattr(search, "NEWEST_COMMITS", 2)
+    assert prpd_batch.verify(sample=0, store=store).problems
+
+
+def test_after_a_prune_verify_reads_all_that_is_new_and_only_as_much_again(store, monkeypatch):
+    monkeypatch.setattr(search, "OLDER_BYTES", 0)
+    prpd_batch.prune(keep_days=0, store=store)
+    assert prpd_batch.verify(sample=0, store=store).checked_share < 0.5
+    monkeypatch.setattr(search, "NEWEST_COMMITS", 1)
+    prpd_batch.ingest(write_fleet(Path("later"), 1, first=9), store=store)
+    damage.flip(shards(store)[0], 8 * 40)
+    for _ in range(2):
+        Store(store).write("Later", Snapshot.touch)
     assert prpd_batch.verify(sample=0, store=store).problems
 
 

@@ -103,7 +103,7 @@ def write_asset_pages(
         for batch in _batches(assessment, due):
             drawn = [channel for _, channels in batch.values() for channel in channels]
             evidence.keep_at_hand([row for channel in drawn for row in _listed(channel)])
-            pages, holders, featured = [], {}, set()
+            pages, holders, featured = [], dict[int, Contents](), set[int]()
             for number, (asset, channels) in batch.items():
                 views = [ChannelView.of(channel, evidence) for channel in channels]
                 contents = Contents(folder.read_page(asset_page(asset.name)))
