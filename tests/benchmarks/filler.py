@@ -3,10 +3,12 @@
 import math
 import time
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
 from prpd_batch.alarms.history import DAY_NS
+from prpd_batch.reporting.pages import asset as asset_pages
 from prpd_batch.store import models
 from prpd_batch.store.diagnoses import diagnosis_tables
 from prpd_batch.store.images import SHARD_ROWS
@@ -38,9 +40,23 @@ def fill(store, size, per_asset=200, *, all_images=False):
 
     One asset in 16 has a defect.
     """
-    assets = SEEDS * math.ceil(size / per_asset / SEEDS)
+    assets = _assets(size, per_asset)
     shown = np.arange(size) if all_images else np.arange(SHOWN_ASSET, size, assets)[-200:]
     Store(store).write("Fill", partial(_fill, size, assets, np.unique(shown // SHARD_ROWS)))
+
+
+def only_drawing(numbers, size, per_asset):
+    """Meanwhile the pages of a filled store's other assets get no channels."""
+    assets, choose = _assets(size, per_asset), asset_pages._drawn
+
+    def drawn(channels, settings):
+        return choose(channels, settings) * (channels[0].last_recording % assets in numbers)
+
+    return mock.patch.object(asset_pages, "_drawn", drawn)
+
+
+def _assets(size, per_asset):
+    return SEEDS * math.ceil(size / per_asset / SEEDS)
 
 
 def _fill(size, assets, shards, snapshot):

@@ -2,11 +2,12 @@
 
 usage: python -m tests.benchmarks.scale SCRATCH MODEL_STORE [PART]...
 
-The parts are stores, whole, quiet, memory, week, nights and driver.
+The parts are fill_stores, first_reports, stores, whole, quiet, memory, week, nights and driver.
 
-MODEL_STORE holds a fitted default model. `stores` needs 5 GB in SCRATCH and `memory` 10 GB.
+MODEL_STORE holds a fitted default model. The stores need 5 GB in SCRATCH and `memory` 10 GB.
 """
 
+import json
 import os
 import shutil
 import sys
@@ -20,20 +21,18 @@ import psutil
 
 import prpd_batch
 from prpd_batch.jobs.ingest import ingest
-from tests.benchmarks.filler import SEEDS, adopt_model, fill
+from tests.benchmarks.filler import SEEDS, adopt_model, fill, only_drawing
 from tests.benchmarks.timing import CLI, disk_use, fresh, measure, settle, write_recording
 from tests.exports import pulses, write
 
 SIZES = [int(size) for size in os.environ.get("SIZES", "10000 1000000 10000000").split()]
 PER_ASSET = int(os.environ.get("PER_ASSET", "200"))
+NIGHT = 1000  # recordings, each of another asset
 # Each job in a process of its own, timed after its imports and any that it makes on first use.
 JOB = """
 import sys, time, prpd_batch as p
-job, store, warm, *rest = sys.argv[1:]
+job, store, warm = sys.argv[1:]
 jobs = {
-    "ingest": lambda store: p.ingest(rest[store == warm], store=store),
-    "score": lambda store: p.score(store=store),
-    "alarms": lambda store: p.update_alarms(store=store),
     "read": lambda store: p.open_store(store)["patterns"].sel(asset="asset7").counts[-200:].data,
     "label": lambda store: p.label("asset7/MPD 800 1.1.1-7.PD", "none", store=store),
     "status": lambda store: p.status(store=store),
@@ -48,7 +47,7 @@ print(time.perf_counter() - started[0], time.process_time() - started[1])
 def new_recordings(archive, count, size, first=0):
     today = f"{datetime.now(UTC):%Y%m%d}_00h00m00s"
     for n in range(first, first + count):
-        write_recording(archive / f"asset{n % 1000}" / f"MPD 800 1.1.1-{today}-{n}.PD", n, size)
+        write_recording(archive / f"asset{n % NIGHT}" / f"MPD 800 1.1.1-{today}-{n}.PD", n, size)
     return archive
 
 
@@ -63,37 +62,70 @@ def fill_stores(scratch, model_store):
     for size in (size for size in (SEEDS * 2, *SIZES) if not (scratch / f"store{size}").exists()):
         store = _seeded(scratch, f"store{size}", model_store)
         fill(store, size, PER_ASSET)
-        first = measure(*CLI, "report", "--store", store, "--json", cwd=scratch)
         prpd_batch.score(store=store)
+
+
+def first_reports(scratch, _):
+    """After `fill_stores`. It ends with a small night, so that the filling is no longer new."""
+    for size in (size for size in (SEEDS * 2, *SIZES) if not (scratch / f"pages{size}").exists()):
+        store, pages = scratch / f"store{size}", scratch / f"pages{size}"
+        is_drawn = size <= 1_000_000
+        first = measure(*CLI, "report", "--store", store, *["--out", pages] * is_drawn, cwd=scratch)
         print(
-            f"{size:,}: the first report takes {first.cpu_s:.0f} s of CPU, {first.peak_mb:.0f} MB"
+            f"{size:,}: the first report, {'with' if is_drawn else 'without'} pages, takes "
+            f"{first.cpu_s:.0f} s of CPU and {first.peak_mb:.0f} MB",
+            flush=True,
         )
+        with only_drawing(range(NIGHT), size, PER_ASSET):
+            prpd_batch.report(pages, store=store)
+        _night(store, pages, new_recordings(scratch / "yesterday", 8, 18_000, first=9000))
 
 
-def _copy(store):
-    """Its chunks never change, so they are only linked."""
+def _copy(folder):
+    """Chunks never change and pages are only ever replaced, so they are linked."""
 
     def copy(source, target):
-        (os.link if Path(source).parent.name == "chunks" else shutil.copy)(source, target)
+        (os.link if Path(source).parent.name in ("chunks", "assets") else shutil.copy2)(
+            source, target
+        )
 
-    return shutil.copytree(store, Path(mkdtemp(dir=store.parent), "store"), copy_function=copy)
+    return shutil.copytree(folder, Path(mkdtemp(dir=folder.parent), "copy"), copy_function=copy)
+
+
+def _night(store, pages, archive):
+    """The whole command. Filler cannot be decoded again, so `verify` draws no sample."""
+    steps = [
+        {"ingest": {"archive": str(archive)}},
+        "score",
+        {"report": {"out": str(pages)}},
+        {"verify": {"sample": 0}},
+        "prune",
+    ]
+    (workflow := Path(mkdtemp(dir=archive.parent), "nightly.yaml")).write_text(
+        json.dumps({"steps": steps})
+    )
+    return measure(*CLI, "run", workflow, "--store", store, "--json")
 
 
 def stores(scratch, _):
-    """After `fill_stores`: a night, and then what an engineer asks."""
-    tonight, few = scratch / "tonight", scratch / "few"
-    for archive, count in ((tonight, 1000), (few, 8)):
-        if not archive.exists():
-            new_recordings(archive, count, 18_000, first=5000)
+    """After `first_reports`: a night, and then what an engineer asks."""
+    if not (tonight := scratch / "tonight").exists():
+        new_recordings(tonight, NIGHT, 18_000, first=5000)
     for size in SIZES:
         store, warm = (_copy(scratch / f"store{rows}") for rows in (size, SEEDS * 2))
-        print(f"{size:,} recordings", flush=True)
-        for job in ("ingest", "score", "alarms", "read", "status", "label"):
-            cost = measure(sys.executable, "-c", JOB, job, store, warm, tonight, few)
-            seconds, cpu_s = map(float, cost.output.split())
-            print(
-                f"  {job}: {seconds:.2f} s, {cpu_s:.2f} s of CPU, {cost.peak_mb:.0f} MB", flush=True
-            )
+        pages = _copy(scratch / f"pages{size}")
+        settle()
+        cost = _night(store, pages, tonight)
+        steps = (f"{s['job']} {s['seconds']:.1f}" for s in json.loads(cost.output)["steps"])
+        print(f"{size:,} recordings\n  night: {_told(cost.seconds, cost.cpu_s, cost)}")
+        print(f"    {', '.join(steps)}", flush=True)
+        for job in ("read", "status", "label"):
+            cost = measure(sys.executable, "-c", JOB, job, store, warm)
+            print(f"  {job}: {_told(*map(float, cost.output.split()), cost)}", flush=True)
+
+
+def _told(seconds, cpu_s, cost):
+    return f"{seconds:.2f} s, {cpu_s:.2f} s of CPU, {cost.peak_mb:.0f} MB"
 
 
 def whole(scratch, model_store):
@@ -207,7 +239,7 @@ def driver(scratch, model_store):
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (fill_stores, stores, whole, quiet, memory, week, nights, driver)
+        for part in (fill_stores, first_reports, stores, whole, quiet, memory, week, nights, driver)
     }
     for name in sys.argv[3:] or parts:
         parts[name](Path(sys.argv[1]).resolve(), sys.argv[2])
