@@ -6,17 +6,16 @@ The image has the linear pattern, 100 rows by 125 phases, above the logarithmic 
 import io
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import batched
 from typing import Any, Protocol
 
 import msgspec
 import numpy as np
-from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 from PIL import Image
 
+from prpd_batch.engines.dask import open_pool, task
 from prpd_batch.pd.inputs import CHARGE_BINS, LOG_PHASE_BINS, LOG_ROWS, PHASE_BINS, ROWS_PER_OCTAVE
 from prpd_batch.pd.shares import on_linear_axis
 from prpd_batch.reporting.colours import COUNT_COLOURS
@@ -83,9 +82,9 @@ def draw_pictures(
             holders[row].add(pictures[row].file, _by_count(_cells(counts, log_counts[row])))
         return pictures
 
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
-        drawn = pool.map(draw, batched(scales, _DRAWN_AT_ONCE))
-        return {row: picture for some in drawn for row, picture in some.items()}
+    with open_pool() as pool:
+        drawn = pool.run([task(partial(draw, some)) for some in batched(scales, _DRAWN_AT_ONCE)])
+    return {row: picture for some in drawn for row, picture in some.items()}
 
 
 def draw_by_source(
