@@ -23,7 +23,8 @@ def decode_stream(stream: io.BufferedIOBase) -> Iterator[str]:
     """The same in pieces of whole lines, each of which ends in a line feed alone."""
     head = stream.read(PIECE_BYTES)
     if len(head) < PIECE_BYTES:
-        yield decode(head).replace("\r\n", "\n").replace("\r", "\n")
+        whole = decode(head)
+        yield whole.replace("\r\n", "\n").replace("\r", "\n") if "\r" in whole else whole
         return
     encoding = _decoded(head[: head.rfind(b"\n") & ~1]).original_encoding
     stream.seek(0)

@@ -27,6 +27,7 @@ _ROLE = re.compile(
     r"(?P<unit>[-_ ][(\[]?(?:[pn]c|[muµ]?v|db(?:m|[muµ]v)?|deg|rad|[munµ]?s)[)\]]?)?(?![a-z])",
     re.IGNORECASE,
 )
+_NO_VALUE = re.compile(r"\n0\t(?:#.*)?\t0(?=\n|$)")  # a comment or an empty line, once padded
 _VALUE = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d")
 _ORDER = ("magnitude", "phase", "time")
 
@@ -96,10 +97,10 @@ def _vector(
     if not cells:
         return heading, np.empty(0), None
     # With a column of numbers on each side, it is a table like any other.
-    body = "".join(f"0\t{cell}\t0\n" if cell[:1] not in "#" else "\n" for cell in cells)
+    body = _NO_VALUE.sub("\n", "\n0\t" + "\t0\n0\t".join(cells) + "\t0")
     from prpd_batch.readers.tabular.delimited import read_tables  # and with it pandas
 
-    table = next(read_tables(iter([f"a\t{role}\tb\n{body}"])))
+    table = next(read_tables(iter([f"a\t{role}\tb{body}\n"])))
     if len(table.columns) != 3:
         raise _not_one_vector()
     values = table.columns[1]

@@ -38,9 +38,10 @@ def fill[A: NDArray[Any]](file: BufferedIOBase, array: A) -> A:
 
 def refuse_zeros(values: NDArray[np.float64], file: File) -> None:
     """A failed copy leaves zeros at the end, or in whole sectors, which hold 42 values or more."""
-    sampled = values[::20] == 0
-    if np.count_nonzero(sampled) < 2 and (len(values) < 3 or values[-1] != 0):
+    some = values[::20]
+    if len(some) - np.count_nonzero(some) < 2 and (len(values) < 3 or values[-1] != 0):
         return
+    sampled = some == 0
     runs = [values[20 * at : 20 * at + 21] for at in np.flatnonzero(sampled[:-1] & sampled[1:])]
     if any(len(run) > 2 and not run.any() for run in (values[-4:], *runs)):
         raise RejectedError(

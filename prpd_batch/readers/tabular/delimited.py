@@ -93,14 +93,16 @@ def read_tables(pieces: Iterator[str], decimal: str = "") -> Iterator[Table]:
     text, first_line = text.removesuffix("\n" * dialect.first_line), dialect.first_line
     while True:
         following = next(pieces, None)
-        frame = _parse(text.rstrip("\x1a"), dialect, first_line).dropna(how="all")
+        frame = _parse(text.rstrip("\x1a"), dialect, first_line)
+        present, next_line = frame.notna().to_numpy(), first_line + len(frame)
+        frame, present = _kept(frame, present, present.any(axis=1))
         numbers = {at: _as_numbers(frame[at], dialect.decimal) for at in sorted(dialect.numeric)}
         keep = ~_is_remark(frame, list(numbers.values()), dialect, is_last=following is None)
-        frame = frame[keep]
+        frame, present = _kept(frame, present, keep)
         # Empty columns come from a separator at the end of each line, or from a sheet's margin.
-        filled, lines = frame.notna().any().to_numpy(), frame.index.to_numpy() + first_line + 1
+        filled, lines = present.any(axis=0), frame.index.to_numpy() + first_line + 1
         if filled[-1]:
-            raise _ragged(lines[frame.iloc[:, -1].notna().to_numpy().argmax()])
+            raise _ragged(lines[present[:, -1].argmax()])
         names = dialect.names
         used = used or [
             at for at, name in enumerate(names) if filled[at] or at in numbers or _is_needed(name)
@@ -114,7 +116,13 @@ def read_tables(pieces: Iterator[str], decimal: str = "") -> Iterator[Table]:
         )
         if following is None:
             return
-        text, first_line = following, first_line + text.count("\n")
+        text, first_line = following, next_line
+
+
+def _kept(
+    frame: pandas.DataFrame, present: NDArray[np.bool_], rows: NDArray[np.bool_]
+) -> tuple[pandas.DataFrame, NDArray[np.bool_]]:
+    return (frame, present) if rows.all() else (frame[rows], present[rows])
 
 
 def _is_needed(name: str) -> bool:

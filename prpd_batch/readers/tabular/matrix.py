@@ -202,7 +202,8 @@ def _edges(labels: NDArray[np.float64]) -> tuple[float, float]:
 def _spread(counts: NDArray[np.int64], lowest: float, highest: float) -> Iterator[Block]:
     rows, columns = counts.shape
     for serial, cell in expand(counts.ravel()):
-        row, column = np.divmod(cell, columns)
+        row = cell // columns  # which has vector code, as `divmod` has not
+        column = cell - row * columns
         records = np.zeros(len(cell), RECORD)
         with np.errstate(over="ignore"):  # binning refuses what became infinite
             records["magnitude"] = lowest + (row + evenly(serial, 0)) * ((highest - lowest) / rows)

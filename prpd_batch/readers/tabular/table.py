@@ -99,7 +99,9 @@ def as_counts(values: NDArray[np.float64]) -> NDArray[np.int64]:
 
 def evenly(serial: NDArray[np.int64], axis: int) -> NDArray[np.float64]:
     """Where in its cell each pulse lies, from 0 to 1, along the first or the second axis."""
-    return np.asarray(_MARGIN + (1 - 2 * _MARGIN) * np.modf(0.5 + serial * _STEPS[axis])[0])
+    steps = 0.5 + serial * _STEPS[axis]
+    steps -= np.floor(steps)
+    return np.asarray(_MARGIN + (1 - 2 * _MARGIN) * steps)
 
 
 def expand(counts: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
