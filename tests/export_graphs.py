@@ -17,7 +17,13 @@ from torch import Tensor, nn
 
 from prpd_batch.learn.kinds import STARTER_FILE, SuperposedDesign, default_design
 from prpd_batch.learn.superposed.canvas import COLUMNS, SHORT_ROWS
-from prpd_batch.learn.superposed.graphs import GRAPHS_FILE, TERMS, graph_name, onnx_runtime
+from prpd_batch.learn.superposed.graphs import (
+    GRAPHS_FILE,
+    TERMS,
+    graph_name,
+    layout_of,
+    onnx_runtime,
+)
 from prpd_batch.learn.superposed.inference import View
 from prpd_batch.learn.superposed.model import Superposed
 from prpd_batch.learn.superposed.stages import STAGES
@@ -99,11 +105,28 @@ def export(design: SuperposedDesign, stage: str) -> tuple[bytes, list[str]]:
     return proto.SerializeToString(), fixed
 
 
+def sizes(design: SuperposedDesign) -> bytes:
+    """Each weight's type, and each of its axes as a fixed length and so much for each class."""
+    seven, eight = (layout_of(Superposed(["class"] * n, design).state_dict()) for n in (7, 8))
+    return msgspec.json.encode(
+        {
+            name: (
+                dtype,
+                [(8 * a - 7 * b, b - a) for a, b in zip(shape, eight[name][1], strict=True)],
+            )
+            for name, (dtype, shape) in seven.items()
+        }
+    )
+
+
 def main() -> None:
     onnx_runtime()  # before the exporter can import it
     gc.set_threshold(200_000)  # the exporter makes many objects and little garbage
     with replacing(GRAPHS_FILE) as draft, ZipFile(draft, "w") as graphs:
         for design in usual_designs():
+            graphs.writestr(
+                ZipInfo(graph_name(design, "weights", "json")), sizes(design), ZIP_DEFLATED
+            )
             for stage in STAGES:
                 graph, fixed = export(design, stage)
                 member = ZipInfo(graph_name(design, stage))

@@ -14,7 +14,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from prpd_batch.errors import PrpdError, UsageError
-from prpd_batch.learn.kinds import KINDS, MAX_CLASSES, STARTER_FILE, build_model, default_design
+from prpd_batch.learn.kinds import (
+    KINDS,
+    MAX_CLASSES,
+    STARTER_FILE,
+    SuperposedDesign,
+    build_model,
+    default_design,
+)
+from prpd_batch.learn.superposed.graphs import Layout, layout_of, runs_as_graphs, weights_layout
 from prpd_batch.locations import replacing
 from prpd_batch.model.card import Card, load_card, parse_card
 from prpd_batch.model.loaded import LoadedModel
@@ -110,8 +118,6 @@ def load_starter() -> LoadedModel:
 
 def load_model_file(path: Path) -> tuple[ModelFile, LoadedModel]:
     """Refuses a file whose card and weights do not make a working model."""
-    import torch
-
     file = read_model_file(path)
     card, sources = file.card, list(file.card.sources)
     if card.kind not in KINDS or type(card.design) is not type(default_design(card.kind)):
@@ -127,9 +133,7 @@ def load_model_file(path: Path) -> tuple[ModelFile, LoadedModel]:
         or not 0 < len(sources) <= MAX_CLASSES
     ):
         raise _refused(path, "its classes are not a list of sources and then `none`")
-    with torch.device("meta"):  # takes no memory, whatever sizes the card claims
-        expected = build_model(card.kind, card.classes, card.design).state_dict()
-    if _layout(expected) != _layout(file.weights):
+    if _expected_layout(card) != layout_of(file.weights):
         raise _refused(path, "its weights are not those of the network that its card describes")
     model = LoadedModel(card, file.weights)
     if not np.isfinite(model.predict(_probe()).probability).all():
@@ -137,8 +141,13 @@ def load_model_file(path: Path) -> tuple[ModelFile, LoadedModel]:
     return file, model
 
 
-def _layout(tensors: dict[str, Any]) -> dict[str, tuple[str, tuple[int, ...]]]:
-    return {n: (str(t.dtype).removeprefix("torch."), tuple(t.shape)) for n, t in tensors.items()}
+def _expected_layout(card: Card) -> Layout:
+    if isinstance(card.design, SuperposedDesign) and runs_as_graphs(card.design):
+        return weights_layout(card.design, len(card.classes))
+    import torch
+
+    with torch.device("meta"):  # takes no memory, whatever sizes the card claims
+        return layout_of(build_model(card.kind, card.classes, card.design).state_dict())
 
 
 def _probe() -> Inputs:

@@ -10,8 +10,14 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from prpd_batch.learn.kinds import build_model, default_design
-from prpd_batch.learn.superposed.graphs import GRAPHS_FILE, GraphRuntime, runs_as_graphs
+from prpd_batch.learn.kinds import STARTER_FILE, build_model, default_design
+from prpd_batch.learn.superposed.graphs import (
+    GRAPHS_FILE,
+    GraphRuntime,
+    layout_of,
+    runs_as_graphs,
+    weights_layout,
+)
 from prpd_batch.learn.superposed.inference import Inference
 from prpd_batch.model.card import Card
 from prpd_batch.model.loaded import LoadedModel
@@ -55,6 +61,7 @@ def as_graphs(model):
 @pytest.mark.parametrize("design", usual_designs())
 def test_the_shipped_graphs_compute_what_torch_does(design, sources):
     model, inputs = with_random_weights(sources, design), patterns(12)
+    assert weights_layout(design, sources + 1) == layout_of(model.weights())
     low, high = 1e-4, 1e6
     for _ in range(20):  # to a limit among the distances, so that a change in them shows
         limit = (low * high) ** 0.5
@@ -106,6 +113,7 @@ def test_diagnose_and_score_import_no_torch_and_the_runtime_reports_nothing(arch
     file = write(archive / "one.PD", *pulses(0))
     script = (
         "import sys, prpd_batch as p; p.diagnose(sys.argv[1]);"
+        "p.diagnose(sys.argv[1], model=sys.argv[2]);"
         "print(not {'pandas', 'zarr', 'icechunk'} & set(sys.modules)); p.ingest('archive');"
         "print(p.score().recordings, 'torch' in sys.modules, 'onnxruntime' in sys.modules,"
         "__import__('os').environ['ORT_DISABLE_TELEMETRY'])"
@@ -113,7 +121,9 @@ def test_diagnose_and_score_import_no_torch_and_the_runtime_reports_nothing(arch
     (home := tmp_path / "home").mkdir()
     plain = {k: v for k, v in os.environ.items() if not k.startswith(("ORT_", "XDG_"))}
     said = subprocess.check_output(
-        [sys.executable, "-c", script, file], env=plain | {"HOME": str(home)}, text=True
+        [sys.executable, "-c", script, file, STARTER_FILE],
+        env=plain | {"HOME": str(home)},
+        text=True,
     )
     assert said.split() == ["True", "1", "False", "True", "1"]
     assert not list(home.rglob("*onnx*"))  # where it would keep its identifier

@@ -28,6 +28,8 @@ GRAPHS_FILE = Path(__file__).with_name("graphs.zip")
 TERMS = "network.sets.terms"
 _GPU_DEVICES = ("nvidiactl", "kfd", "dxg")
 
+type Layout = dict[str, tuple[str, tuple[int, ...]]]  # the type and the shape of each weight
+
 
 def onnx_runtime() -> ModuleType:
     """The only way to import it: otherwise it reports its use to its maker."""
@@ -39,10 +41,10 @@ def onnx_runtime() -> ModuleType:
     return found
 
 
-def graph_name(design: SuperposedDesign, stage: str) -> str:
+def graph_name(design: SuperposedDesign, stage: str, suffix: str = "onnx") -> str:
     """What bears only on fitting, or on what is done with the answers, is left out."""
     plain = msgspec.structs.replace(design, from_starter=False, any_origin_share=0.0)
-    return f"{xxhash.xxh32_hexdigest(msgspec.json.encode(plain))}/{stage}.onnx"
+    return f"{xxhash.xxh32_hexdigest(msgspec.json.encode(plain))}/{stage}.{suffix}"
 
 
 def runs_as_graphs(design: Design) -> bool:
@@ -51,6 +53,21 @@ def runs_as_graphs(design: Design) -> bool:
         return False
     with ZipFile(GRAPHS_FILE) as graphs:
         return graph_name(design, "predict") in graphs.namelist()
+
+
+def weights_layout(design: SuperposedDesign, classes: int) -> Layout:
+    """What torch would say of a model of a usual design."""
+    with ZipFile(GRAPHS_FILE) as graphs:
+        sizes = msgspec.json.decode(graphs.read(graph_name(design, "weights", "json")))
+    return {
+        name: (dtype, tuple(fixed + each * classes for fixed, each in axes))
+        for name, (dtype, axes) in sizes.items()
+    }
+
+
+def layout_of(weights: Mapping[str, Any]) -> Layout:
+    """Of arrays or of tensors."""
+    return {n: (str(w.dtype).removeprefix("torch."), tuple(w.shape)) for n, w in weights.items()}
 
 
 class GraphRuntime:

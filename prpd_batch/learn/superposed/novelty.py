@@ -27,7 +27,7 @@ def pool_features(features: Tensor, counts: Tensor, share: Tensor | float = 1.0)
     pulses = avg_pool2d(counts[:, None], side) * side**2  # an export loses `divisor_override`
     weight = normalize((share * (1 + share * pulses).log()).flatten(2), p=1, dim=2)
     features = features.flatten(2).mT
-    return torch.cat([weight @ features, (weight @ features**2).sqrt()], dim=2)
+    return torch.cat([weight @ features, (weight @ (features * features)).sqrt()], dim=2)
 
 
 def class_embeddings(middle: Tensor, ownership: Tensor, counts: Tensor, gaps: Tensor) -> Tensor:
@@ -35,9 +35,15 @@ def class_embeddings(middle: Tensor, ownership: Tensor, counts: Tensor, gaps: Te
 
     The last are the roots of its pulses' shares by gap, and are zero without times.
     """
-    shape = pool_features(middle, counts, avg_pool2d(ownership, 2).softmax(dim=1))
-    by_gap = ownership.softmax(dim=1).flatten(2) @ gaps.flatten(1, 2)
+    shape = pool_features(middle, counts, _shares(avg_pool2d(ownership, 2)))
+    by_gap = _shares(ownership).flatten(2) @ gaps.flatten(1, 2)
     return torch.cat([shape, normalize(by_gap, p=1, dim=2).sqrt()], dim=2)
+
+
+def _shares(logits: Tensor) -> Tensor:
+    """A softmax over owners, which ONNX Runtime's own would take a few numbers at a time."""
+    odds = (logits - logits.amax(dim=1, keepdim=True)).exp()
+    return odds / odds.sum(dim=1, keepdim=True)
 
 
 def has_times(embeddings: Tensor) -> Tensor:
