@@ -29,7 +29,7 @@ from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 
-_SPECIMENS, _SEED, _EFFORT = 6000, 0, 1.5
+_SPECIMENS, _SEED, _EFFORT = 6000, 0, 2.0
 _BATCH_RECORDINGS, _EMBEDDED_WINDOWS = 1024, 4
 
 
@@ -83,18 +83,21 @@ def fit_starter(specimens: int = _SPECIMENS, effort: float = _EFFORT) -> ModelFi
     from prpd_batch.learn.plan import Plan
     from prpd_batch.model.training import fitted_card, planned_card
     from prpd_batch.pd.inputs import BINARY_SIZE, WINDOW_S, Inputs
-    from prpd_batch.simulator.wide import CLASSES, wide_image
+    from prpd_batch.simulator.wide import CLASSES, wide_window
 
     rows, zeros = np.arange(specimens), np.zeros(specimens, np.int32)
     label = rows % len(CLASSES)
-    images = [
-        wide_image(CLASSES[k], np.random.default_rng([_SEED, n])) for n, k in enumerate(label)
-    ]
+    drawn = (
+        wide_window(CLASSES[k], np.random.default_rng([_SEED, n])) for n, k in enumerate(label)
+    )
+    images, trains = zip(*drawn, strict=True)
     unread = np.broadcast_to(np.uint8(0), (specimens, BINARY_SIZE, BINARY_SIZE))
     inputs = Inputs(unread, np.array(images), zeros, rows, zeros, np.full(specimens, WINDOW_S))
-    examples = Examples(inputs, label, group=rows)
+    examples = Examples(inputs, label, group=rows, pulse_trains=trains)
     # Real defects are unlike simulated ones, so it is slower to see two sources, or one in noise.
-    design = SuperposedDesign(reads_magnitude=False, extra_source_cost=2.0, none_above=0.25)
+    design = SuperposedDesign(
+        reads_magnitude=False, reads_gaps=True, extra_source_cost=2.0, none_above=0.25
+    )
     plan = Plan("superposed", CLASSES, _SEED, effort, design=design)
     # No validation: to calibrate on simulation would say nothing of a site.
     fitted = fit(plan, Data(LazyExamples.of(examples), examples.take(slice(0))))

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE
+from prpd_batch.pd.binning import LEVELS_PER_OCTAVE, LEVELS_PER_ROW, LOWEST_OCTAVE
+from prpd_batch.pd.gaps import TICKS, PulseTrain
+from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, TRAIN_PULSES
 from prpd_batch.pd.labels import NO_PD
 from prpd_batch.simulator.mechanisms import (
     BouncingParticle,
@@ -27,8 +29,8 @@ _FEWEST_PULSES, _MOST_PULSES = 100, 100_000
 _HIGHEST_ROW = 78  # the instrument clips just under ten octaves above its threshold
 
 
-def wide_image(name: str, rng: Generator) -> NDArray[np.uint32]:
-    """The (160, 64) logarithmic image of a new specimen of one of CLASSES, on a new instrument."""
+def wide_window(name: str, rng: Generator) -> tuple[NDArray[np.uint32], PulseTrain]:
+    """A new specimen of one of CLASSES on a new instrument: `log_counts` from base 0, and train."""
     cycles = int(_log_uniform(rng, 300, 4000))
     when, size = _healthy(rng, cycles) if name == NO_PD else _defect(rng, name, cycles)
     if rng.random() < 0.4:  # a monitor that keeps the peak of each phase slot
@@ -36,11 +38,14 @@ def wide_image(name: str, rng: Generator) -> NDArray[np.uint32]:
         slots = np.floor(when[order] * rng.choice([64, 128, 256]))
         kept = order[np.unique(slots, return_index=True)[1]]
         when, size = when[kept], size[kept]
-    row = 1 + (np.log2(size) * ROWS_PER_OCTAVE).astype(int).clip(0, _HIGHEST_ROW - 1)
-    column = np.floor((when + rng.normal(0, 6) / 360) * LOG_PHASE_BINS).astype(int)
-    cells = row * LOG_PHASE_BINS + column % LOG_PHASE_BINS
-    counts = np.bincount(cells, minlength=LOG_ROWS * LOG_PHASE_BINS)
-    return counts.reshape(LOG_ROWS, LOG_PHASE_BINS).astype(np.uint32)
+    order = np.argsort(when)
+    ticks = np.floor((when[order] + 1 + rng.normal(0, 6) / 360) * TICKS).astype(int)
+    above = (np.log2(size[order]) * LEVELS_PER_OCTAVE).astype(int)
+    levels = LEVELS_PER_ROW + above.clip(0, _HIGHEST_ROW * LEVELS_PER_ROW - 1)
+    counts = np.zeros((LOG_ROWS, LOG_PHASE_BINS), np.uint32)
+    np.add.at(counts, (levels // LEVELS_PER_ROW, ticks % TICKS * LOG_PHASE_BINS // TICKS), 1)
+    train = np.stack([np.diff(ticks, prepend=0), levels - LOWEST_OCTAVE * LEVELS_PER_OCTAVE])
+    return counts, train[:, :TRAIN_PULSES].astype(np.int32)
 
 
 def _log_uniform(rng: Generator, low: float, high: float) -> float:

@@ -67,7 +67,7 @@ def test_a_rhythm_that_it_never_saw_is_unfamiliar_but_having_no_times_is_not():
 
     for memory, gap in ((model.memory, -1), (model.timed_memory, 2)):
         memory.remember(embeddings(gap)[:40], label[:40])
-        memory.set_limit(strangeness(gap)[40:])
+        memory.set_limit(strangeness(gap)[40:], groups=20)
     assert strangeness(5).min() > 10
     assert (strangeness(2) > 1).float().mean() < 0.2
     assert strangeness(-1).max() < 1.2

@@ -7,7 +7,7 @@ import pytest
 import prpd_batch
 from prpd_batch.model.loaded import LoadedModel
 from prpd_batch.model.starter import STARTER_FILE, embed_recordings, fit_starter, load_starter
-from prpd_batch.simulator.wide import CLASSES, wide_image
+from prpd_batch.simulator.wide import CLASSES, wide_window
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.recordings import read_recordings
 from prpd_batch.store.repository import Store
@@ -25,7 +25,7 @@ def by_path(store, model="starter"):
 @pytest.fixture(scope="module")
 def unseen():
     names = np.array(CLASSES * 20)
-    images = [wide_image(name, np.random.default_rng([1, n])) for n, name in enumerate(names)]
+    images = [wide_window(name, np.random.default_rng([1, n]))[0] for n, name in enumerate(names)]
     return names, inputs_of(images)
 
 

@@ -53,7 +53,7 @@ class Superposed(Model):
             patience=None,
             weight_decay=0.3,
             averaging=0.998,
-            revision=3,
+            revision=4,
         )
 
     def networks(self) -> list[OverlayNetwork]:
@@ -92,7 +92,8 @@ class Superposed(Model):
         for memory in memories:
             evidence, embeddings = self._examine(network.as_recorded(pool, timed=memory.timed))
             _, _, strangeness = judge(self.parts(network.layers), evidence, embeddings, turns=1)
-            memory.set_limit(strangeness[defect & (has_times(embeddings) == memory.timed)])
+            own = defect & (has_times(embeddings) == memory.timed)
+            memory.set_limit(strangeness[own], len(pool["group"][own.cpu()].unique()))
 
     def predictor(self, device: torch.device, any_origin: bool = False) -> Predictor:
         return partial(self.inference().predict, any_origin=any_origin)

@@ -11,10 +11,13 @@ from torch.nn.functional import avg_pool2d, normalize
 from prpd_batch.learn.kinds import SuperposedDesign
 from prpd_batch.pd.inputs import GAP_BINS
 
-# Validation holds few groups, and a new day or asset often strays further than they do.
-_KNOWN_SHARE, _MARGIN = 0.97, 1.6
+# What one known defect in twenty exceeds on another day, without times and with. It counts as
+# so many groups of validation: the tail of a few groups says little of the next.
+_USUAL_LIMIT, _USUAL_GROUPS = (1.6, 0.85), 4
+_KNOWN_SHARE, _MARGIN, _LEAST_KNOWN_SHARE = 0.97, 1.2, 0.9
 _FEWEST_VALIDATED = 10
-_RHYTHM_WEIGHT = 5.0  # or its few features would have no say beside those of shape
+_POOLED_SPREAD = 0.25  # or a class that had one specimen would find every other strange
+_RHYTHM_WEIGHT = 7.0  # or its few features would have no say beside those of shape
 _NEIGHBOURS = 8
 
 
@@ -86,17 +89,26 @@ class Memory(nn.Module):
         own, known = (placed**2).sum(dim=2)[:, :, None], (self.known**2).sum(dim=2)[:, None]
         if self.design.standardises:
             nearest = (own + known - 2 * products).topk(self._neighbours, largest=False).values
-            distance = nearest.mean(dim=2).T
+            distance = nearest.mean(dim=2).T / self._spread(known[:, 0])
         else:
             distance = 1 - products.amax(dim=2).T
         # With no healthy recording to compare with, noise is no stranger than any other.
         noise = distance[:, -1:] * (known[-1].max() > 0) / self.design.noise_allowance
         return torch.cat([distance[:, :-1], noise], dim=1) / self.limit
 
-    def set_limit(self, strangeness: Tensor) -> None:
+    def set_limit(self, strangeness: Tensor, groups: int) -> None:
         """From that of the validation defects, if there are enough."""
         if len(strangeness) >= _FEWEST_VALIDATED:
-            self.limit *= _MARGIN * strangeness.quantile(_KNOWN_SHARE)
+            distance, trust = strangeness * self.limit, groups / (groups + _USUAL_GROUPS)
+            limit = (_MARGIN * distance.quantile(_KNOWN_SHARE)) ** trust
+            limit *= _USUAL_LIMIT[self.timed] ** (1 - trust)
+            self.limit.fill_(limit.maximum(distance.quantile(_LEAST_KNOWN_SHARE)))
+
+    def _spread(self, squared_norms: Tensor) -> Tensor:
+        """(K + 1,): each source's variance. Noise takes their mean, having often one origin."""
+        own = (squared_norms.mean(dim=1) - (self.known.mean(dim=1) ** 2).sum(dim=1))[:-1]
+        pooled = own.mean(dim=0, keepdim=True) + 1e-3
+        return torch.cat([(1 - _POOLED_SPREAD) * own + _POOLED_SPREAD * pooled, pooled])
 
     def _placed(self, embeddings: Tensor) -> Tensor:
         if self.design.standardises:

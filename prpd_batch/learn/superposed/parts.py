@@ -90,6 +90,7 @@ def split_into_parts(examples: Examples, sources: int) -> Pool:
         "top": top,
         "reach": _quantile_row(per_row, 1 - visible[:, None]),
         "label": label,
+        "group": group,
         "classes": classes,
         "sampling_tables": tables,
         "has_times": np.array(min(timed_shares) >= _LEAST_TIMED_SHARE),

@@ -17,6 +17,8 @@ from prpd_batch.learn.superposed.novelty import Memory, class_embeddings, has_ti
 from prpd_batch.learn.superposed.overlay import OWNER_CELL
 from prpd_batch.learn.superposed.sets import Sets
 
+# Sources hide parts of each other, so n of them may each be n to this power stranger than one.
+_CROWDING = 0.4
 _BATCH = {"cpu": 64, "cuda": 1024}
 
 
@@ -47,7 +49,8 @@ def judge(
         each = torch.where(timed, memory(embeddings), each)
     least = (each.unflatten(0, by_turn) * named).sum(dim=2).amin(dim=0)
     doubt = 1 + sets.design.doubt_weight * (1 - chance.amax(dim=1))
-    return chance, named, doubt * least / named.sum(dim=1)
+    crowding = _CROWDING if sets.design.standardises else 0
+    return chance, named, doubt * least / named.sum(dim=1) ** (1 + crowding)
 
 
 def predict(parts: Parts, counts: Tensor, gaps: Tensor, floor: Tensor) -> tuple[Tensor, ...]:
