@@ -32,6 +32,6 @@ def with_stand_ins(
         chance = probability[row, :-1] * (bound & ~impossible[row] & ~named[row, :-1])
         if chance.max() >= _PLAUSIBLE:
             pair = [wrong, chance.argmax()]
-            probability[row, pair] = 0, min(probability[row, pair].sum(), 1)
+            probability[row, pair] = 0, min(float(probability[row, pair].sum()), 1.0)
             named[row, pair] = False, True
     return replace(prediction, probability=probability, named=named)
