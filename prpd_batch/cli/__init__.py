@@ -45,6 +45,7 @@ def _options(
 def main() -> None:
     # By default torch's threads spin so long for each other that a busy machine slows them tenfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # and NumPy's for a tenth of a second
     log = logging.getLogger("prpd_batch")
     log.addHandler(TerminalLog())
     log.setLevel(logging.INFO)

@@ -9,7 +9,8 @@ type Points = NDArray[np.float32]  # (n, features)
 
 # A recording fits a family up to this many times as far out as the family's own members lie.
 _REACH = 1.25
-_POINTS_AT_ONCE = 4096
+_POINTS_AT_ONCE, _ROWS_AT_ONCE = 4096, 128
+_SAME = 1e-4  # rounding must not part equal points
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Space:
         # A feature that hardly varies in the sample must not make every later recording new.
         scale = np.maximum(scale, 0.01 * scale.mean()) if scale.any() else np.ones_like(scale)
         sample = (embeddings - mean) / scale
-        cluster = fcluster(ward(sample), count, "maxclust") if len(sample) > 1 else np.ones(1, int)
+        cluster = np.ones(1, int)
+        if len(sample) > 1:
+            cluster = fcluster(ward(_between_all(sample)), count, "maxclust")
         _, cluster, sizes = np.unique(cluster, return_inverse=True, return_counts=True)
         family = (-sizes).argsort(kind="stable").argsort()[cluster].astype(np.int16)
         medoids, radii = [], []
@@ -55,6 +58,18 @@ class Space:
         return np.where(distance <= self.reach[family], family, -1), distance
 
 
-def _distances(points: Points, others: Points) -> NDArray[np.float32]:
-    squares = (points**2).sum(axis=1)[:, None] + (others**2).sum(axis=1) - 2 * points @ others.T
-    return np.asarray(np.sqrt(np.maximum(squares, 0)))
+def _distances[T: np.floating](points: NDArray[T], others: NDArray[T]) -> NDArray[T]:
+    squares: NDArray[T] = (points**2).sum(axis=1)[:, None] + (others**2).sum(axis=1)
+    squares -= 2 * points @ others.T
+    np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+    return squares
+
+
+def _between_all(points: Points) -> NDArray[np.float64]:
+    """SciPy's `pdist`, several times as fast."""
+    wide, rows = points.astype(np.float64), []
+    for first in range(0, len(wide), _ROWS_AT_ONCE):
+        apart = _distances(wide[first : first + _ROWS_AT_ONCE], wide[first:])
+        apart[apart < _SAME] = 0
+        rows += [row[at + 1 :] for at, row in enumerate(apart)]
+    return np.concatenate(rows)
