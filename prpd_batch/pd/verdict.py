@@ -55,6 +55,7 @@ _FULL_WINDOW = 0.25
 _QUORUM = 1 / 3
 # ... or, since discharges come and go, with this probability in one full window.
 _CERTAIN = 0.95
+_RECURS = 0.25  # the activity of a cluster that comes in about four cycles running
 
 
 @dataclass(frozen=True)
@@ -134,11 +135,13 @@ def combine(
     ambiguous |= evidence.carrier & np.isnan(recordings["supply_lock"])
     ambiguous |= evidence.imitable & recordings["checked"] & ~(in_image > activity)
     borne_out = found & ((activity >= FAINT) | (ambiguous & ~strange))
-    suspect = (activity >= 1) | scattered | borne_out
+    # A few cycles cannot prove that pulses keep to a phase, but they can bear out a name.
+    brief = evidence.too_little & found & (evidence.locking >= 1) & (activity >= _RECURS)
+    suspect = brief | (activity >= 1) | scattered | borne_out
     first_that_holds = [
         ("no_signal", "no_pulses", ~windows.any(live)[:, 0]),
         ("phase_unreliable", "sync_lost", recordings["sync_fault"] != ""),
-        ("unknown", "too_few_pulses", evidence.too_little & ~locked),
+        ("unknown", "too_few_pulses", evidence.too_little & ~locked & ~brief),
         ("unknown", "ruled_out", suspect & (named & ruled_out).any(axis=1)),
         ("unknown", "unfamiliar", suspect & strange),
         ("pd", "source_named", suspect & found),

@@ -108,11 +108,7 @@ def test_refresh_adds_timing_and_keeps_labels_and_alarms(expected):
     def held():
         tree, status = prpd_batch.open_store(), prpd_batch.status()
         table = tree["recordings"].to_dataset().to_pandas().set_index("path")
-        # The corona recordings last a few cycles, which their times show to be too few.
-        alarms = [
-            brief(alarm for alarm in some if alarm.source not in ("corona_air", "too_little"))
-            for some in (status.open_alarms, status.acknowledged_alarms)
-        ]
+        alarms = [brief(some) for some in (status.open_alarms, status.acknowledged_alarms)]
         timed = np.asarray(tree["patterns"].get("timed_pulses", 0))
         return timed, table["labels"].to_dict(), alarms
 
