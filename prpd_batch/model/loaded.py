@@ -79,15 +79,27 @@ class LoadedModel:
 
     def diagnose(self, inputs: Inputs, about: About, media: Media) -> tuple[Verdicts, Prediction]:
         """`about` holds DIAGNOSIS_COLUMNS and `checked`."""
-        prediction = self.predict(inputs, _any_origin(inputs, about))
+        return self.judge(self.predict(inputs, _any_origin(inputs, about)), inputs, about, media)
+
+    def judge(
+        self,
+        prediction: Prediction,
+        inputs: Inputs,
+        about: About,
+        media: Media,
+        scales: int | NDArray[np.intp] = 1,
+    ) -> tuple[Verdicts, Prediction]:
+        """Each of `inputs` stands for so many `scales` of the prediction."""
         if not np.isfinite(prediction.probability).all():
             raise ValueError("the model's answer is not a number")
         columns = {name: np.asarray(about[name]) for name in (*RECORDING_COLUMNS, "checked")}
         impossible = np.array([ruled_out(self.card, media, m) for m in about["medium"]], np.bool_)
         if self.card.separates and impossible.any():
             bound = np.isin(self.card.sources, list(media))
-            prediction = with_stand_ins(prediction, impossible[_owners(inputs)], bound)
-        verdicts = combine(prediction, inputs, self.card.classes, columns, impossible)
+            prediction = with_stand_ins(
+                prediction, impossible[_owners(inputs).repeat(scales)], bound
+            )
+        verdicts = combine(prediction, inputs, self.card.classes, columns, impossible, scales)
         return without_type(verdicts, ~columns["checked"]), prediction
 
     def separate(self, inputs: Inputs, about: About) -> Iterator[Separated]:

@@ -1,11 +1,12 @@
 """Bringing a model's stored diagnoses up to date."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import batched
 from typing import NamedTuple
 
@@ -39,6 +40,8 @@ from prpd_batch.terminal import progress
 log = logging.getLogger(__name__)
 
 BATCH_PATTERNS, BATCHES_PER_WORKER = 1024, 4
+_ONE_LONG_BATCH = threading.Lock()  # a week's windows take a gigabyte
+_CHUNKS_KEPT = 4  # so that those of a night are read once
 
 
 class Outcome(NamedTuple):
@@ -47,11 +50,53 @@ class Outcome(NamedTuple):
     setups: list[SetupCheck]
 
 
+class _Due(NamedTuple):
+    rows: NDArray[np.int64]
+    checked: NDArray[np.bool_]
+    conditions: NDArray[np.int64]
+
+
 class _Diagnosed(NamedTuple):
     conditions: "pandas.Series[int]"  # by row
     verdicts: verdict.Verdicts
     patterns: NDArray[np.int64]
     prediction: Prediction
+
+
+class _Stock:
+    """How a model's diagnoses stand at one snapshot."""
+
+    def __init__(self, snapshot: Snapshot, card: Card, media: Media) -> None:
+        self.snapshot, self._card, self._media = snapshot, card, media
+        self._read = partial(read_standing, snapshot, card.id)
+        self._read_chunk = lru_cache(_CHUNKS_KEPT)(self._read)
+        self._counts = count_standings(snapshot, card.id, self._read_chunk)
+        self.setups = check_setups(snapshot, card.id, self._counts)
+
+    def due(
+        self, recordings: ArrayLike | None, *, only_telling: bool
+    ) -> tuple[int, Iterator[pandas.DataFrame]]:
+        """How many rows have other `conditions` than their diagnosis, and those, some at a time."""
+        stale = partial(self._stale, only_telling=only_telling)
+        if only_telling and not (self._counts["truth"] != "").any():
+            return 0, iter([])
+        if recordings is not None:
+            return len(few := stale(self._read(np.unique(recordings)))), iter([few])
+        counts = stale(self._counts)
+        chunks = RECORDINGS.chunk_at(self.snapshot, counts["chunk"])
+        return int(counts["rows"].sum()), (stale(self._read_chunk(rows)) for rows in chunks)
+
+    def _stale(self, standings: pandas.DataFrame, *, only_telling: bool) -> pandas.DataFrame:
+        which, media = pandas.factorize(standings["medium"])
+        rules = [(verdict.RULES_VERSION, ruled_out(self._card, self._media, one)) for one in media]
+        digests = np.array([xxhash.xxh32_intdigest(repr(r).encode()) for r in rules], np.int64)
+        checked = standings["setup"].isin([check.setup for check in self.setups if check.checked])
+        learnt = standings["setup"].isin([check.setup for check in self.setups if check.learnt])
+        is_unknown = standings["phase_reference"] == "unknown"
+        conditions = digests[which] * 8 + is_unknown * 4 + checked * 2 + 1
+        is_wanted = ((standings["truth"] != "") & ~learnt) | (not only_telling)
+        is_stale: pandas.Series[bool] = is_wanted & (conditions != standings["conditions"])
+        return standings.assign(checked=checked, conditions=conditions)[is_stale]
 
 
 @dataclass(frozen=True)
@@ -73,15 +118,14 @@ class Scorer:
             # Labelled recordings first, since agreement with them decides the others' status.
             for only_telling in (True, False):
                 if only_telling or statuses:
-                    snapshot = self.store.read()
-                    setups = check_setups(snapshot, card.id)
-                due = self._due(snapshot, card, setups, recordings, only_telling=only_telling)
-                self._run(pool, snapshot, card, due, statuses, failed)
+                    stock = _Stock(self.store.read(), card, self.media)
+                due = stock.due(recordings, only_telling=only_telling)
+                self._run(pool, stock.snapshot, card, due, statuses, failed)
             if recordings is None and not statuses:
                 self.store.write("Take stock", partial(check_setups, model_id=card.id))
         diagnosed = pandas.concat(statuses) if statuses else pandas.Series(dtype="str")
         return Outcome(
-            diagnosed[~diagnosed.index.duplicated(keep="last")], list(failed.values()), setups
+            diagnosed[~diagnosed.index.duplicated(keep="last")], list(failed.values()), stock.setups
         )
 
     def make_current(self, model_id: str, previous: str | None) -> Outcome:
@@ -109,37 +153,6 @@ class Scorer:
         threads = 2 if runs_as_graphs(card.design) else 1
         return open_pool(self.workers, self.scheduler, threads=threads)
 
-    def _due(
-        self,
-        snapshot: Snapshot,
-        card: Card,
-        checks: list[SetupCheck],
-        recordings: ArrayLike | None,
-        *,
-        only_telling: bool,
-    ) -> tuple[int, Iterator[pandas.DataFrame]]:
-        """How many rows have other `conditions` than their diagnosis, and those, some at a time."""
-
-        def stale(standings: pandas.DataFrame) -> pandas.DataFrame:
-            which, media = pandas.factorize(standings["medium"])
-            rules = [(verdict.RULES_VERSION, ruled_out(card, self.media, one)) for one in media]
-            digests = np.array([xxhash.xxh32_intdigest(repr(r).encode()) for r in rules], np.int64)
-            checked = standings["setup"].isin([check.setup for check in checks if check.checked])
-            learnt = standings["setup"].isin([check.setup for check in checks if check.learnt])
-            is_unknown = standings["phase_reference"] == "unknown"
-            conditions = digests[which] * 8 + is_unknown * 4 + checked * 2 + 1
-            is_wanted = ((standings["truth"] != "") & ~learnt) | (not only_telling)
-            is_stale: pandas.Series[bool] = is_wanted & (conditions != standings["conditions"])
-            return standings.assign(checked=checked, conditions=conditions)[is_stale]
-
-        def due(rows: ArrayLike) -> pandas.DataFrame:
-            return stale(read_standing(snapshot, card.id, rows))[["checked", "conditions"]]
-
-        if recordings is not None:
-            return len(few := due(np.unique(recordings))), iter([few])
-        counts = stale(count_standings(snapshot, card.id))
-        return int(counts["rows"].sum()), map(due, RECORDINGS.chunk_at(snapshot, counts["chunk"]))
-
     def _run(
         self,
         pool: Callable[[], Pool],
@@ -156,11 +169,13 @@ class Scorer:
         diagnose = partial(_work, location, snapshot, card.id, self.media)
 
         def tasks() -> Iterator[Task]:
-            for part in (part[~part.index.isin(skipped)] for part in parts):
+            for part in filter(len, (part[~part.index.isin(skipped)] for part in parts)):
                 # By position in the store, so that a rerun has the same batches and rounding.
                 first = RECORDINGS.array(snapshot, "first_pattern", part.index)
-                for _, batch in part.groupby(first // BATCH_PATTERNS):
-                    yield task(partial(diagnose, batch))
+                cuts = np.flatnonzero(np.diff(first // BATCH_PATTERNS)) + 1
+                columns = part.index, part["checked"], part["conditions"]
+                for batch in zip(*(np.split(c.to_numpy(), cuts) for c in columns), strict=True):
+                    yield task(partial(diagnose, _Due(*batch)))
 
         with progress("Scoring", count) as advance:
             steps = batched(tasks(), pool().width * BATCHES_PER_WORKER)
@@ -187,20 +202,19 @@ def _write_round(
 
 
 def _work(
-    location: str, snapshot: Snapshot, model_id: str, media: Media, due: pandas.DataFrame
+    location: str, snapshot: Snapshot, model_id: str, media: Media, due: _Due
 ) -> tuple[list[_Diagnosed], dict[int, Rejection]]:
     """If the batch fails, each recording is tried alone, so that one costs no other."""
     Store.require_shared(location, snapshot)
     diagnose = partial(_diagnose, snapshot, load_model(snapshot, model_id), media)
-    about = due.join(RECORDINGS.read(snapshot, DIAGNOSIS_COLUMNS, due.index))
+    about = RECORDINGS.read(snapshot, DIAGNOSIS_COLUMNS, due.rows)
+    about = about.assign(checked=due.checked, conditions=due.conditions)
     try:
         return [diagnose(about)], {}
     except Exception:
         log.debug("A batch failed.", exc_info=True)
     done, failed = [], {}
-    for row, path, archive in RECORDINGS.read(
-        snapshot, ["path", "archive"], due.index
-    ).itertuples():
+    for row, path, archive in RECORDINGS.read(snapshot, ["path", "archive"], due.rows).itertuples():
         try:
             done.append(diagnose(about.loc[[row]]))
         except Exception as error:
@@ -212,13 +226,38 @@ def _diagnose(
     snapshot: Snapshot, model: LoadedModel, media: Media, about: pandas.DataFrame
 ) -> _Diagnosed:
     patterns, images = pattern_rows(snapshot, about.index), model.card.design.images
-    read = patterns if "binary" in images else window_rows(snapshot, about.index)
-    # Whatever the model reads, the verdict looks for activity in the logarithmic image.
-    inputs = read_inputs(snapshot, read, {*images, "log_counts"})
-    verdicts, answers = model.diagnose(inputs, about, media)
+    windows = window_rows(snapshot, about.index)
+    read = patterns if "binary" in images else windows
+    if len(read) <= 2 * BATCH_PATTERNS:
+        # Whatever the model reads, the verdict looks for activity in the logarithmic image.
+        inputs = read_inputs(snapshot, read, {*images, "log_counts"})
+        verdicts, answers = model.diagnose(inputs, about, media)
+    else:
+        with _ONE_LONG_BATCH:
+            verdicts, answers = _diagnose_long(snapshot, model, media, about, read, windows)
     which = np.isin(patterns, read).cumsum() - 1
     prediction = Prediction(*(column[which] for column in vars(answers).values()))
     return _Diagnosed(about["conditions"], verdicts, patterns, prediction)
+
+
+def _diagnose_long(
+    snapshot: Snapshot,
+    model: LoadedModel,
+    media: Media,
+    about: pandas.DataFrame,
+    read: NDArray[np.int64],
+    windows: NDArray[np.int64],
+) -> tuple[verdict.Verdicts, Prediction]:
+    """The model reads a batch at a time. Only the verdict needs all windows, in one image each."""
+    parts = []
+    for some in np.split(read, range(BATCH_PATTERNS, len(read), BATCH_PATTERNS)):
+        inputs = read_inputs(snapshot, some, model.card.design.images)
+        any_origin = about["phase_reference"][inputs.recording] == "unknown"
+        parts.append(vars(model.predict(inputs, any_origin)).values())
+    prediction = Prediction(*map(np.concatenate, zip(*parts, strict=True)))
+    scales = np.diff(np.flatnonzero(np.isin(read, windows)), append=len(read))
+    inputs = read_inputs(snapshot, windows, ["log_counts"])
+    return model.judge(prediction, inputs, about, media, scales)
 
 
 def _write(model_id: str, done: list[_Diagnosed], snapshot: Snapshot) -> None:

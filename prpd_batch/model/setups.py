@@ -37,11 +37,15 @@ class SetupCheck:
         return f"{verdict}: the model agrees with {self.agreed:,} of {self.compared:,} labels"
 
 
-def check_setups(snapshot: Snapshot, model_id: str) -> list[SetupCheck]:
-    """Each set-up that has stored recordings, by name."""
-    standings = count_standings(snapshot, model_id)
+def check_setups(
+    snapshot: Snapshot, model_id: str, standings: pandas.DataFrame | None = None
+) -> list[SetupCheck]:
+    """Each set-up that has stored recordings, by name. `standings` are `count_standings`'."""
+    standings = count_standings(snapshot, model_id) if standings is None else standings
     learnt = _learnt_defects(snapshot, model_id)
-    by_setup: dict[object, pandas.DataFrame] = dict(iter(_compared(standings).groupby("setup")))
+    by_setup: dict[object, pandas.DataFrame] = {}
+    if (standings["truth"] != "").any():
+        by_setup |= iter(_compared(standings).groupby("setup"))
     checks = []
     for setup, count in standings.groupby("setup")["rows"].sum().items():
         check = SetupCheck(str(setup), setup in learnt, count, learnt.get(setup, 0), 0, 0, 0)
@@ -62,9 +66,9 @@ def unchecked_advice(checks: Iterable[SetupCheck]) -> list[str]:
 
 def _learnt_defects(snapshot: Snapshot, model_id: str) -> dict[object, int]:
     """By set-up. Content says which, so an archive may move and a set-up be renamed."""
-    members = RECORDINGS.read(
-        snapshot, ["hash", "labels", "state"], rows_in_split(snapshot, model_id)
-    )
+    if not len(rows := rows_in_split(snapshot, model_id)):
+        return {}
+    members = RECORDINGS.read(snapshot, ["hash", "labels", "state"], rows)
     # Noise from a set-up teaches nothing of how its defects look.
     members = members[~members["hash"].isin(members["hash"][members["labels"] == NO_PD])]
     setups, is_copy = read_setups(snapshot, members.index), members["state"] == "copy"

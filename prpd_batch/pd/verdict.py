@@ -92,17 +92,19 @@ def combine(
     classes: Sequence[str],
     recordings: Mapping[str, NDArray[Any]],
     ruled_out: NDArray[np.bool_],
+    scales: int | NDArray[np.intp] = 1,
 ) -> Verdicts:
     """Combine the patterns of whole recordings. `classes` is K sources, then `none`.
 
     `recordings` holds RECORDING_COLUMNS and `checked` (the model is, on its set-up), each (r,).
     `ruled_out` (r, K) says that a source cannot occur in the asset's medium.
+    Each of `inputs` stands for so many `scales`, or rows, of the prediction.
     """
     if not len(inputs):
         return Verdicts(np.empty((0, len(classes)), np.float32), [], [], [])
     windows = _windows_of(inputs)
-    first = windows.first_pattern
-    live = inputs.log_counts.any(axis=(1, 2))[first, None]
+    live = inputs.log_counts.any(axis=(1, 2))[windows.first_pattern, None]
+    first = np.append(0, np.broadcast_to(scales, len(inputs)).cumsum())[windows.first_pattern]
     full = windows.weight >= _FULL_WINDOW
 
     # Each scale shows other magnitudes, so a window holds whatever any of its scales shows.

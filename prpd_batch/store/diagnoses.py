@@ -1,6 +1,6 @@
 """The `diagnoses/<model id>` groups. Row n is the verdict on recording n, once it is scored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas
@@ -81,12 +81,14 @@ def read_standing(snapshot: Snapshot, model_id: str, among: ArrayLike) -> pandas
     )
 
 
-def count_standings(snapshot: Snapshot, model_id: str) -> pandas.DataFrame:
-    """How many `rows` of each `chunk` have each standing."""
+def count_standings(
+    snapshot: Snapshot, model_id: str, read: Callable[[range], pandas.DataFrame] | None = None
+) -> pandas.DataFrame:
+    """How many `rows` of each `chunk` have each standing. `read` stands in for `read_standing`."""
     kinds = ["medium", "phase_reference", "setup", "truth", "named", "status"]
 
     def count(rows: range) -> pandas.DataFrame:
-        table = read_standing(snapshot, model_id, rows)
+        table = read(rows) if read else read_standing(snapshot, model_id, rows)
         return table.groupby([*kinds, "conditions"]).size().reset_index(name="rows")
 
     tables = [RECORDINGS, diagnosis_tables(model_id, [])[0]]

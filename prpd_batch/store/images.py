@@ -61,7 +61,8 @@ class Images:
         )
 
     def resize(self, snapshot: Snapshot, length: int) -> None:
-        snapshot.array(self.path).resize((length, *self.shape))
+        [metadata] = snapshot.metadata([self.path])
+        snapshot.set_metadata({self.path: metadata | {"shape": [length, *self.shape]}})
 
     def expand(self, chunk: Bytes, into: NDArray[Any] | None = None) -> NDArray[Any]:
         image = np.empty(self.shape, self.dtype) if into is None else into

@@ -1,8 +1,6 @@
 """Bringing a store of format 1 to the present format, in one commit."""
 
-import json
-
-from prpd_batch.store.checksums import CHECKSUM, with_checksum
+from prpd_batch.store.checksums import CHECKSUM
 from prpd_batch.store.images import Images
 from prpd_batch.store.patterns import add_timed_images
 from prpd_batch.store.snapshot import Snapshot
@@ -24,7 +22,7 @@ def migrate(snapshot: Snapshot) -> None:
 
 def _add_checksums(snapshot: Snapshot, path: str) -> None:
     """What does not decode is given no checksum, so that it is still found to be damaged."""
-    metadata = json.loads(snapshot.read_bytes(f"{path}/zarr.json") or b"")
+    [metadata] = snapshot.metadata([path])
     stack = Images.at(snapshot, path)
     for chunk in snapshot.chunks([path]):
         if stack:
@@ -32,8 +30,8 @@ def _add_checksums(snapshot: Snapshot, path: str) -> None:
                 snapshot, chunk.position[0], stack.salvage(snapshot, chunk.position[0])
             )
         elif snapshot.is_whole(chunk):
-            snapshot.write_bytes(chunk.key, with_checksum(snapshot.read_chunk(chunk.key) or b""))
+            snapshot.write_chunks({chunk.key: snapshot.read_chunk(chunk.key) or b""})
     sharding = metadata["codecs"][0].get("configuration")
     for codecs in [sharding["codecs"], sharding["index_codecs"]] if stack else [metadata["codecs"]]:
         codecs.append(CHECKSUM.to_dict())
-    snapshot.write_bytes(f"{path}/zarr.json", json.dumps(metadata).encode())
+    snapshot.set_metadata({path: metadata})

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -64,11 +64,11 @@ class Store:
             if check:
                 self._check_version()
 
-    @classmethod
-    def require_shared(cls, location: str, snapshot: Snapshot) -> None:
+    @staticmethod
+    def require_shared(location: str, snapshot: Snapshot) -> None:
         """On a worker: fail unless `location` is the store that `snapshot` came from."""
         try:
-            cls(location, check=False).repository.lookup_snapshot(snapshot.base)
+            _look_up(location, snapshot.base)
         except (UsageError, icechunk.SnapshotNotFoundError):
             raise PrpdError(
                 f"The worker on {socket.gethostname()} does not see the store at {location}. "
@@ -227,6 +227,11 @@ class Store:
                 f"The store at {self.location} has format {version}, and this prpd-batch reads "
                 f"up to format {FORMAT_VERSION}. Upgrade prpd-batch."
             )
+
+
+@lru_cache(16)
+def _look_up(location: str, commit: str) -> None:
+    Store(location, check=False).repository.lookup_snapshot(commit)
 
 
 def chunk_numbers(diff: icechunk.Diff) -> dict[str, set[int]]:

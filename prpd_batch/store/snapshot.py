@@ -1,11 +1,13 @@
 """One consistent view of the store, to read or to change."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import icechunk
 import numpy as np
@@ -59,6 +61,7 @@ class Snapshot:
         self.session, self._root = session, root  # the store's folder, if it has one
         self.base = base or session.snapshot_id  # the commit that it started from
         self._arrays: dict[str, zarr.Array[Any]] = {}
+        self._metadata: dict[str, bytes | None] = {}
         self._listings: dict[str, list[_Listed]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,6 +74,7 @@ class Snapshot:
     def forget(self) -> None:
         """Drop what is remembered of the metadata, after it was changed by other means."""
         self._arrays.clear()
+        self._metadata.clear()
         vars(self).pop("format_version", None)
 
     def group(self, path: str) -> zarr.Group | None:
@@ -94,20 +98,38 @@ class Snapshot:
             self._arrays[path] = zarr.Array.open(StorePath(self.session.store, path))
         return self._arrays[path]
 
+    def metadata(self, paths: Sequence[str]) -> list[dict[str, Any]]:
+        """Each array's or group's `zarr.json`; empty if there is none."""
+        known = {path: self._metadata[path] for path in paths if path in self._metadata}
+        lacking = [path for path in paths if path not in known]
+        for path, text in zip(
+            lacking, self._read_all(list(map(_metadata_key, lacking))), strict=True
+        ):
+            known[path] = text
+            if text or self.session.read_only:
+                self._metadata[path] = text
+        return [json.loads(known[path] or "{}") for path in paths]
+
+    def set_metadata(self, by_path: Mapping[str, Mapping[str, Any]]) -> None:
+        """Of arrays and groups that are there."""
+        texts = {path: json.dumps(metadata).encode() for path, metadata in by_path.items()}
+        self._write_all({_metadata_key(path): text for path, text in texts.items()})
+        self._metadata |= texts
+        for path in texts:
+            self._arrays.pop(path, None)
+
     def has_array(self, path: str) -> bool:
-        try:
-            self.array(path)
-        except zarr.errors.ArrayNotFoundError:
-            return False
-        return True
+        return bool(self.metadata([path])[0].get("node_type") == "array")
 
     def attrs(self, path: str) -> dict[str, Any]:
         """A group's attributes; none if there is no such group."""
-        group = self.group(path)
-        return {} if group is None else dict(group.attrs)
+        return dict(self.metadata([path])[0].get("attributes", {}))
 
     def set_attrs(self, path: str, attrs: Mapping[str, Any]) -> None:
-        self.require_group(path).update_attributes(dict(attrs))
+        if found := self.metadata([path])[0]:
+            self.set_metadata({path: found | {"attributes": self.attrs(path) | dict(attrs)}})
+        else:
+            zarr.create_group(self.session.store, path=path, attributes=dict(attrs))
 
     def touch(self) -> None:
         """Note a prune or a repair. It conflicts with no job, and gives something to commit."""
@@ -142,7 +164,10 @@ class Snapshot:
 
     def read_chunk(self, key: str) -> Bytes | None:
         """Checked, and still compressed. None if it was never written."""
-        return self._checked(self.read_bytes(key), key)
+        return self.read_chunks([key])[0]
+
+    def read_chunks(self, keys: Sequence[str]) -> list[Bytes | None]:
+        return list(map(self._checked, self._read_all(keys), keys))
 
     def chunk_reader(self, array: str) -> Callable[[str], Bytes | None]:
         """`read_chunk` for many chunks of an array, while it does not change.
@@ -166,16 +191,28 @@ class Snapshot:
     def _checked(self, data: bytes | None, key: str) -> Bytes | None:
         return data if data is None or self.format_version == 1 else checked(data, key)
 
-    def write_chunk(self, key: str, data: Bytes) -> None:
-        self.write_bytes(key, with_checksum(data))
+    def write_chunks(self, by_key: Mapping[str, Bytes]) -> None:
+        self._write_all({key: with_checksum(data) for key, data in by_key.items()})
 
     def read_bytes(self, key: str, part: ByteRequest | None = None) -> bytes | None:
-        with reading(key):
-            found = sync(self.session.store.get(key, default_buffer_prototype(), part))
-        return None if found is None else found.to_bytes()
+        return self._read_all([key], part)[0]
 
     def write_bytes(self, key: str, data: bytes) -> None:
-        sync(self.session.store.set(key, default_buffer_prototype().buffer.from_bytes(data)))
+        self._write_all({key: data})
+
+    def _read_all(self, keys: Sequence[str], part: ByteRequest | None = None) -> list[bytes | None]:
+        store, prototype = self.session.store, default_buffer_prototype()
+
+        async def read(key: str) -> bytes | None:
+            with reading(key):
+                found = await store.get(key, prototype, part)
+            return None if found is None else found.to_bytes()
+
+        return _together(list(map(read, keys)))
+
+    def _write_all(self, by_key: Mapping[str, bytes]) -> None:
+        store, as_buffer = self.session.store, default_buffer_prototype().buffer.from_bytes
+        _together([store.set(key, as_buffer(data)) for key, data in by_key.items()])
 
     def is_whole(self, chunk: Chunk) -> bool:
         """Of any array but images. Format 1 has no checksums, so there it need only decode."""
@@ -250,6 +287,25 @@ class Snapshot:
 
     def merge(self, forks: list["Snapshot"]) -> None:
         self.session.merge(*(fork.session for fork in forks))  # type: ignore[arg-type]
+
+
+def _together[T](requests: Sequence[Awaitable[T]]) -> list[T]:
+    """One wait for many requests costs little more than one for each."""
+
+    async def gather() -> list[T | BaseException]:
+        if len(requests) == 1:
+            return [await requests[0]]
+        return await asyncio.gather(*requests, return_exceptions=True)
+
+    results = sync(gather()) if requests else []
+    for result in results:  # only now, so that none is still under way
+        if isinstance(result, BaseException):
+            raise result
+    return cast(list[T], results)
+
+
+def _metadata_key(path: str) -> str:
+    return f"{path}/zarr.json".lstrip("/")
 
 
 def _file(name: str) -> str:

@@ -3,16 +3,18 @@
 Chunks are read and written directly, since Zarr's overhead would cost more than the data does.
 """
 
+import json
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pandas
 import xxhash
+import zarr
 from numcodecs import Blosc, VLenUTF8, blosc
 from numpy.typing import ArrayLike, NDArray
 from zarr.codecs import BloscCodec
@@ -153,7 +155,8 @@ class TableSchema:
         Rows beyond the table's end are blank.
         """
         numbers = self._numbers(snapshot, rows)
-        return self._gather(snapshot, name, len(numbers), self._by_chunk(numbers))
+        places = self._by_chunk(numbers)
+        return self._gather(self._reader(snapshot, name, len(places)), name, len(numbers), places)
 
     def read(
         self, snapshot: Snapshot, names: Iterable[str] | None = None, rows: ArrayLike | None = None
@@ -162,11 +165,12 @@ class TableSchema:
         if names is None:
             names = [name for name, column in self.columns.items() if column.across is None]
         numbers = self._numbers(snapshot, rows)
-        places = self._by_chunk(numbers)
-        data = {
-            name: self.columns[name].decode(self._gather(snapshot, name, len(numbers), places))
-            for name in names
-        }
+        places, names, data = self._by_chunk(numbers), list(names), {}
+        few = places if len(places) <= _FEW_CHUNKS else []
+        at_once = self._fetch(snapshot, names, [number for number, _, _ in few])
+        for name in names:
+            read = at_once if few else self._reader(snapshot, name, len(places))
+            data[name] = self.columns[name].decode(self._gather(read, name, len(numbers), places))
         return pandas.DataFrame(data, index=pandas.Index(numbers, name=self.dimension), copy=False)
 
     def where(
@@ -211,51 +215,52 @@ class TableSchema:
             return
         known = self.length(snapshot)
         self.grow(snapshot, int(numbers.max()) + 1)
-        places, changed, digests = self._by_chunk(numbers), set(), {}
+        stored, changed = {}, set()
         for name in map(str, values):
             column = self.columns[name]
             encoded = column.encode(values[name])
             encoded = encoded.astype(object) if column.dtype == TEXT else encoded
-            encoded = np.broadcast_to(encoded, (len(numbers), *column.width))
-            for number, at, given in places:
-                if self._write_chunk(snapshot, name, number, at, encoded[given], known):
-                    changed.add(number)
-            if column.indexed:
-                digests[name] = _digests(encoded)
-        if digests:
+            stored[name] = np.broadcast_to(encoded, (len(numbers), *column.width))
+        for number, at, given in self._by_chunk(numbers):
+            cells = {name: encoded[given] for name, encoded in stored.items()}
+            if self._write_chunk(snapshot, number, at, cells, known):
+                changed.add(number)
+        if digests := {n: _digests(stored[n]) for n in stored if self.columns[n].indexed}:
             self._index.write(snapshot, numbers, digests)
         if changed:  # which also makes two writers of one table conflict
             snapshot.set_attrs(self.path, {STAMPS: _restamped(self.stamps(snapshot), changed)})
 
     def grow(self, snapshot: Snapshot, length: int = 0) -> None:
         """Make the table at least this long, creating it and its index if need be."""
-        group = snapshot.require_group(self.path)
-        known = self.length(snapshot)
-        length = max(length, known)
-        for name, column in self.columns.items():
-            if not self.has(snapshot, name):
-                dtype = column.stored_blank.dtype
-                group.create_array(
-                    name,
-                    shape=(length, *column.width),
-                    chunks=(self.chunk_rows, *column.width),
-                    dtype=dtype,
-                    fill_value=np.nan if dtype.kind == "f" else None,
-                    compressors=[BloscCodec(cname="zstd", clevel=1), CHECKSUM],
-                    dimension_names=[self.dimension, *(column.across or ())[:1]],
-                    attributes=column.attrs(),
-                )
+        known, paths = self.length(snapshot), [f"{self.path}/{name}" for name in self.columns]
+        length, amended = max(length, known), {}
+        for (name, column), path, metadata in zip(
+            self.columns.items(), paths, snapshot.metadata(paths), strict=True
+        ):
+            if not metadata:
+                amended[path] = self._metadata(name, length)
                 continue
-            array = snapshot.array(f"{self.path}/{name}")
-            if array.shape[0] < length:
-                array.resize((length, *array.shape[1:]))
-            if array.attrs.get("choices") != column.attrs().get("choices"):
-                array.update_attributes(column.attrs())
+            rows, *width = metadata["shape"]
+            has_choices = metadata["attributes"].get("choices") == column.attrs().get("choices")
+            if rows < length or not has_choices:
+                shape = [max(rows, length), *width]
+                amended[path] = metadata | {"shape": shape, "attributes": column.attrs()}
+        if not snapshot.metadata([self.path])[0]:
+            snapshot.require_group(self.path)
+        snapshot.set_metadata(amended)
         if self._index.columns:
             self._grow_index(snapshot, known, length)
         longer = range(known // self.chunk_rows, -(-length // self.chunk_rows))
         stamps = _restamped(self.stamps(snapshot), longer if length > known else ())
         snapshot.set_attrs(self.path, {"rows": length, STAMPS: stamps})
+
+    def _metadata(self, name: str, length: int) -> dict[str, Any]:
+        column = self.columns[name]
+        return _array_metadata(column.stored_blank.dtype, (self.chunk_rows, *column.width)) | {
+            "shape": [length, *column.width],
+            "dimension_names": [self.dimension, *(column.across or ())[:1]],
+            "attributes": column.attrs(),
+        }
 
     @cached_property
     def _index(self) -> "TableSchema":
@@ -292,12 +297,12 @@ class TableSchema:
 
     def _gather(
         self,
-        snapshot: Snapshot,
+        read: _Reader,
         name: str,
         count: int,
         places: list[tuple[int, Rows, Rows | slice]],
     ) -> NDArray[Any]:
-        values, read = self.columns[name].blanks(count), self._reader(snapshot, name, len(places))
+        values = self.columns[name].blanks(count)
         chunks = _each(lambda place: self._chunk(read, name, place[0], place[1]), places)
         for (_, _, given), chunk in zip(places, chunks, strict=True):
             values[given] = chunk
@@ -310,6 +315,11 @@ class TableSchema:
         is_worth_it = chunks > _FEW_CHUNKS and self.has(snapshot, name)
         return snapshot.chunk_reader(f"{self.path}/{name}") if is_worth_it else snapshot.read_chunk
 
+    def _fetch(self, snapshot: Snapshot, names: Iterable[str], chunks: list[int]) -> _Reader:
+        """Reads these chunks of these columns now, in one request."""
+        keys = [self._key(name, number) for name in names for number in chunks]
+        return dict(zip(keys, snapshot.read_chunks(keys), strict=True)).get
+
     def _chunk(self, read: _Reader, name: str, number: int, at: Rows | slice) -> NDArray[Any]:
         column = self.columns[name]
         if (packed := read(key := self._key(name, number))) is None:
@@ -320,21 +330,35 @@ class TableSchema:
             raise DamagedError(key) from error
 
     def _write_chunk(
-        self, snapshot: Snapshot, name: str, number: int, at: Rows, values: NDArray[Any], known: int
+        self, snapshot: Snapshot, number: int, at: Rows, cells: dict[str, NDArray[Any]], known: int
     ) -> bool:
         """Returns whether it changed. One that is replaced whole is not read: it may be damaged."""
-        column, held = self.columns[name], min(known - number * self.chunk_rows, self.chunk_rows)
+        held, packed = min(known - number * self.chunk_rows, self.chunk_rows), {}
         is_replaced = held > 0 and np.array_equal(at[:held], np.arange(held))
-        if is_replaced or held <= 0:
-            chunk = column.blanks(self.chunk_rows)
-        else:
-            chunk = self._chunk(snapshot.read_chunk, name, number, slice(None)).copy()
-        is_float = values.dtype.kind == "f"
-        if not is_replaced and np.array_equal(chunk[at], values, equal_nan=is_float):
-            return False
-        chunk[at] = values
-        snapshot.write_chunk(self._key(name, number), column.pack(chunk))
-        return True
+        read = self._fetch(snapshot, cells, [] if is_replaced or held <= 0 else [number])
+        for name, values in cells.items():
+            chunk = self._chunk(read, name, number, slice(None)).copy()
+            is_float = values.dtype.kind == "f"
+            if is_replaced or not np.array_equal(chunk[at], values, equal_nan=is_float):
+                chunk[at] = values
+                packed[self._key(name, number)] = self.columns[name].pack(chunk)
+        snapshot.write_chunks(packed)
+        return bool(packed)
+
+
+@cache
+def _array_metadata(dtype: np.dtype[Any], chunks: tuple[int, ...]) -> dict[str, Any]:
+    """What Zarr would write for such a column. It is too slow to ask for each of seventy."""
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        files,
+        shape=chunks,
+        chunks=chunks,
+        dtype=dtype,
+        fill_value=np.nan if dtype.kind == "f" else None,
+        compressors=[BloscCodec(cname="zstd", clevel=1), CHECKSUM],
+    )
+    return dict(json.loads(files["zarr.json"].to_bytes()))
 
 
 def _each[T, R](function: Callable[[T], R], parts: list[T]) -> Iterator[R]:

@@ -100,4 +100,4 @@ def _repeat(snapshot, table, size):
                 chunk = column.blanks(table.chunk_rows)
                 chunk[: len(rows)] = seeds[name][np.arange(len(rows)) % SEEDS]
                 packed[len(rows)] = column.pack(chunk)
-            snapshot.write_chunk(table._key(name, number), packed[len(rows)])
+            snapshot.write_chunks({table._key(name, number): packed[len(rows)]})
