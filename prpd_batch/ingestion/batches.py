@@ -3,17 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prpd_batch.engines.dask import Parcel
-from prpd_batch.errors import PrpdError
-from prpd_batch.ingestion.decode import Decoded, Outcome, Windows, decode, decode_all
+from prpd_batch.ingestion.decode import (
+    Compressed,
+    Decoded,
+    Outcome,
+    Windows,
+    decode,
+    decode_all,
+    require_same,
+    visit_images,
+)
 from prpd_batch.ingestion.decoder import Decoder
 from prpd_batch.ingestion.inventory import Item, Request, description, entry_key, recipe
-from prpd_batch.readers.archive import printable
+from prpd_batch.readers.archive import Archive, printable
 from prpd_batch.readers.manifest import with_self_description
 from prpd_batch.readers.protocol import Entry
 from prpd_batch.store.images import SHARD_ROWS
@@ -114,36 +124,36 @@ def entry_of(outcome: Outcome) -> Entry:
 
 def read_windows(request: Request, outcome: Outcome) -> Windows:
     """By decoding it again: this is seldom asked, and its images may lie on another worker."""
-    again, images = decode(request.archive, request.scales, outcome.item)
-    _require_same(again, outcome.columns["hash_key"])
-    by_window = {
-        row["window"]: (IMAGES["log_counts"].expand(chunks["log_counts"]), row["log_base"])
-        for row, chunks in zip(again.patterns, images, strict=True)
-    }
-    return list(by_window.values())
+    again, chunks = decode(request.archive, request.scales, outcome.item), list[bytes]()
+    require_same(again.outcome, outcome.columns["hash_key"])
+    last = {row["window"]: number for number, row in enumerate(outcome.patterns)}
+    visit_images(request.archive, again, {*last.values()}, lambda i: chunks.append(i["log_counts"]))
+    bases = (outcome.patterns[number]["log_base"] for number in last.values())
+    return zip(map(IMAGES["log_counts"].expand, chunks), bases, strict=True)
 
 
-def write_images(first_row: int, picks: NDArray[Any], snapshot: Snapshot, *batches: Batch) -> None:
+def write_images(
+    archive: Archive, first_row: int, picks: NDArray[Any], snapshot: Snapshot, *batches: Batch
+) -> None:
     """Write the picked patterns from `first_row` on, and own their shards.
 
     `batches` begin with that of the first pick.
     """
-    patterns, first_batch = [], int(picks["batch"][0])
-    for batch, position, pattern, hash_key in picks.tolist():
-        outcome, images = batches[batch - first_batch].decoded[position]
-        _require_same(outcome, hash_key)  # it is decoded again if its worker dies
-        patterns.append(images[pattern])
-    done = 0
-    while done < len(patterns):
-        shard = patterns[done : done + SHARD_ROWS - (first_row + done) % SHARD_ROWS]
-        for name, stack in IMAGES.items():
-            stack.write(snapshot, first_row + done, [chunks[name] for chunks in shard])
-        done += len(shard)
+    shard: list[Compressed] = []
+    row, end, first_batch = first_row, first_row + len(picks), int(picks["batch"][0])
 
+    def add(images: Compressed) -> None:
+        nonlocal row
+        shard.append(images)
+        if (row := row + 1) % SHARD_ROWS == 0 or row == end:
+            for name, stack in IMAGES.items():
+                stack.write(snapshot, row - len(shard), [chunks[name] for chunks in shard])
+            shard.clear()
 
-def _require_same(outcome: Outcome, hash_key: int) -> None:
-    if outcome.columns.get("hash_key") != hash_key:
-        raise PrpdError(f"{outcome.item.file_set.path} changed during ingest. Run again.")
+    for (batch, position, hash_key), own in groupby(picks.tolist(), itemgetter(0, 1, 3)):
+        decoded = batches[batch - first_batch].decoded[position]
+        require_same(decoded.outcome, hash_key)  # it is decoded again if its worker dies
+        visit_images(archive, decoded, {pattern for _, _, pattern, _ in own}, add)
 
 
 def _array(column: Column, cells: Sequence[Any]) -> NDArray[Any]:

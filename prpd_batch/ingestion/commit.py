@@ -92,6 +92,6 @@ def _commit(pool: Pool, survey: Survey, done: Sequence[Held], snapshot: Snapshot
     for start, stop in pairwise([first, *range(first - first % SHARD_ROWS + step, end, step), end]):
         share = picks[start - first : stop - first]
         batches = done[share["batch"][0] : share["batch"][-1] + 1]
-        tasks.append(task(partial(write_images, start, share), *batches))
+        tasks.append(task(partial(write_images, survey.request.archive, start, share), *batches))
     pool.change(location, snapshot, tasks)
     return tally  # type: ignore[no-any-return]

@@ -5,9 +5,10 @@ from typing import Any
 
 from prpd_batch.ingestion.decode import Outcome, Windows, same_start
 from prpd_batch.ingestion.inventory import item_from_recipe
-from prpd_batch.ingestion.same_pulses import on_one_axis, stored_windows
+from prpd_batch.ingestion.same_pulses import on_one_axis, stored_on_one_axis
 from prpd_batch.pd.inputs import LOG_ROWS
 from prpd_batch.readers.protocol import File
+from prpd_batch.store.patterns import PATTERNS, pattern_rows
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.snapshot import Snapshot
 
@@ -79,9 +80,10 @@ def _is_part(
         return False
     if earlier["reading_key"] != outcome.item.reading_key:  # so the images cannot be compared
         return bool(losses)
-    [stored] = stored_windows(snapshot, rows.index[-1:]).values()
-    top = max(base for _, base in stored) + LOG_ROWS - 1
-    old, new = (on_one_axis(some, top) for some in (stored, windows()))
+    bases = PATTERNS.array(snapshot, "log_base", pattern_rows(snapshot, rows.index[-1:]))
+    top = int(bases.max()) + LOG_ROWS - 1
+    [old] = stored_on_one_axis(snapshot, {rows.index[-1]: top}).values()
+    new = on_one_axis(windows(), top)
     if outcome.is_binned and losses:  # a matrix that lost rows is stretched over the whole scale
         excess = new.sum(axis=0) - old.sum(axis=0)
         return bool(excess.clip(0).sum() <= 0.02 * now["pulses"])

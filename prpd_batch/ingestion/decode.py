@@ -2,10 +2,10 @@
 
 import json
 import socket
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
-from functools import partial
 from io import BufferedIOBase
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +33,11 @@ from prpd_batch.store.packing import compress
 
 _IMAGES = [one.name for one in fields(Pattern) if one.type not in (int, float)]
 _SURELY_COULOMBS = 3e-7  # no sensor resolves so few volts, and few discharges are larger
+_HELD_BYTES = 2**25  # of a recording's images. With more, it is decoded again to be written
 _HEAD_BYTES = (64, 512, 4096, 32_768)
 
 type Compressed = dict[str, bytes]  # one pattern's images
-type Windows = list[tuple[NDArray[np.uint32], int]]  # log_counts and log_base
+type Windows = Iterable[tuple[NDArray[np.uint32], int]]  # log_counts and log_base
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Outcome:
 
 class Decoded(NamedTuple):
     outcome: Outcome
-    images: list[Compressed]
+    images: list[Compressed]  # none if they were too large to hold: see `visit_images`
 
 
 def decode_file[T](
@@ -136,6 +137,37 @@ def decode_all(archive: Archive, scales: Sequence[Scale], items: list[Item]) -> 
     return [decode(archive, scales, item) for item in items]
 
 
+def visit_images(
+    archive: Archive,
+    decoded: Decoded,
+    wanted: Collection[int],
+    take: Callable[[Compressed], object],
+) -> None:
+    """Hand over the images of these of its patterns, in order and one pattern at a time."""
+    (outcome, images), numbers = decoded, count()
+    if images:
+        for number in sorted(wanted):
+            take(images[number])
+        return
+
+    def keep(pattern: Pattern) -> None:
+        if next(numbers) in wanted:
+            take(_compressed(pattern, outcome.item))
+
+    values = {row["charge_scale"] for row in outcome.patterns}  # given these, it makes one pass
+    scales = [Scale(value, outcome.columns["unit"]) for value in values]
+    try:
+        columns, _, _ = _bin(archive.open, scales, outcome.item, keep)
+    except RejectedError:
+        columns = {}
+    require_same(Outcome(outcome.item, columns), outcome.columns["hash_key"])
+
+
+def require_same(outcome: Outcome, hash_key: int) -> None:
+    if outcome.columns.get("hash_key") != hash_key:
+        raise PrpdError(f"{outcome.item.file_set.path} changed while it was read. Run again.")
+
+
 def rehearse() -> None:
     """Load the kernels that a recording meets last, or compile them for all processes."""
     image = np.ones((LOG_ROWS, LOG_PHASE_BINS), np.uint32)
@@ -145,8 +177,15 @@ def rehearse() -> None:
 
 
 def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
-    labels = item.entry.labels
-    pack = partial(_pack, teaches=bool(labels) and len(sources_in(labels)) < 2)
+    size = 0
+
+    def pack(pattern: Pattern) -> tuple[dict[str, Any], Compressed]:
+        nonlocal size
+        size *= bool(pattern.window)  # a second pass starts afresh
+        images = _compressed(pattern, item) if size <= _HELD_BYTES else {}
+        size += sum(map(len, images.values()))
+        return {name: cell for name, cell in vars(pattern).items() if name not in _IMAGES}, images
+
     lead = item.file_set.files[0]
     with archive.open(lead) as stream:  # the reader takes it over, which saves a remote request
         head_key, unused = _head_key(stream), {lead: stream}
@@ -156,8 +195,9 @@ def _read(archive: Archive, scales: Sequence[Scale], item: Item) -> Decoded:
         )
     columns["head_key"] = head_key
     rows, images = map(list, zip(*patterns, strict=True))
-    size = sum(len(chunk) for chunks in images for chunk in chunks.values())
-    return Decoded(Outcome(item, columns, rows, size, is_binned), images)
+    images *= all(images)
+    held = sum(len(chunk) for chunks in images for chunk in chunks.values())
+    return Decoded(Outcome(item, columns, rows, held, is_binned), images)
 
 
 def _head_key(stream: BufferedIOBase) -> int:
@@ -219,14 +259,14 @@ def _refuse_volts(pulses: Pulses) -> None:
         )
 
 
-def _pack(pattern: Pattern, *, teaches: bool) -> tuple[dict[str, Any], Compressed]:
+def _compressed(pattern: Pattern, item: Item) -> Compressed:
     """Pulses are kept only if training can use them. An image that is left out reads as zeros."""
-    cells, train = dict(vars(pattern)), pattern.pulse_train
-    images = {name: cells.pop(name) for name in _IMAGES}
+    images, train = {name: getattr(pattern, name) for name in _IMAGES}, pattern.pulse_train
+    teaches = bool(item.entry.labels) and len(sources_in(item.entry.labels)) < 2
     if teaches and train.size:
         images["pulse_train"] = np.pad(train, ((0, 0), (0, TRAIN_PULSES - train.shape[1])))
     left_out = {"pulse_train": not (teaches and train.size), "gaps": not pattern.timed_pulses}
-    return cells, {name: b"" if left_out.get(name) else compress(images[name]) for name in images}
+    return {name: b"" if left_out.get(name) else compress(images[name]) for name in images}
 
 
 def _rejected(item: Item, reason: str, message: str) -> Decoded:

@@ -1,15 +1,16 @@
 """Finding recordings that hold the same pulses in another form: rounded, sorted or converted."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import batched, product
+from itertools import batched, groupby, product
+from operator import itemgetter
 
 import numpy as np
 import pandas
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.pd.inputs import LOG_PHASE_BINS, LOG_ROWS, ROWS_PER_OCTAVE
-from prpd_batch.store.patterns import IMAGES, PATTERNS, pattern_rows
+from prpd_batch.store.patterns import IMAGES, PATTERNS, window_rows
 from prpd_batch.store.recordings import RECORDINGS, read_recordings
 from prpd_batch.store.snapshot import Snapshot
 
@@ -63,18 +64,15 @@ def on_one_axis(windows: Iterable[tuple[NDArray[np.uint32], int]], top: int) -> 
     return total
 
 
-def stored_windows(
-    snapshot: Snapshot, rows: Iterable[int]
-) -> dict[int, list[tuple[NDArray[np.uint32], int]]]:
-    """Each recording's `log_counts` and `log_base`, window by window."""
-    numbers = pattern_rows(snapshot, list(rows))
-    patterns = PATTERNS.read(snapshot, ["recording", "window", "log_base"], numbers)
-    patterns = patterns.drop_duplicates(["recording", "window"])
-    images = IMAGES["log_counts"].read(snapshot, patterns.index.to_numpy())
-    windows: dict[int, list[tuple[NDArray[np.uint32], int]]] = {}
-    for image, row, base in zip(images, patterns["recording"], patterns["log_base"], strict=True):
-        windows.setdefault(row, []).append((image, base))
-    return windows
+def stored_on_one_axis(snapshot: Snapshot, tops: Mapping[int, int]) -> dict[int, Image]:
+    """The sum of the windows of each of these recordings, up to its top."""
+    patterns = PATTERNS.read(snapshot, ["recording", "log_base"], window_rows(snapshot, list(tops)))
+    images = IMAGES["log_counts"].each(snapshot, patterns.index.to_numpy())
+    windows = zip(patterns["recording"], images, patterns["log_base"], strict=True)
+    return {
+        row: on_one_axis(((image, base) for _, image, base in own), tops[row])
+        for row, own in groupby(windows, itemgetter(0))
+    }
 
 
 def _pairs(snapshot: Snapshot, new: range) -> Iterator[tuple[int, int]]:
@@ -184,9 +182,8 @@ def _nearest_pairs(
 
 
 def _images(snapshot: Snapshot, table: pandas.DataFrame) -> dict[int, Image]:
-    windows = stored_windows(snapshot, table.index)
     tops = np.rint((table["decade"] + 1) * np.log2(10) * ROWS_PER_OCTAVE).astype(int)
-    return {row: on_one_axis(windows[row], top) for row, top in zip(table.index, tops, strict=True)}
+    return stored_on_one_axis(snapshot, dict(zip(table.index, tops, strict=True)))
 
 
 def _figures(image: Image) -> NDArray[np.float64]:

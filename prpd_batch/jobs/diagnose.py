@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,15 @@ from prpd_batch.catalog import store_location
 from prpd_batch.errors import EXIT_REJECTED, RejectedError, Rejection, UsageError
 from prpd_batch.ingestion.decode import decode_file
 from prpd_batch.locations import Location, replacing
+from prpd_batch.model.batches import Patterns, diagnose_patterns, quantities_of, separate_windows
 from prpd_batch.model.choice import Choice, choose_model
 from prpd_batch.model.unchecked import HOW_TO_CHECK
-from prpd_batch.pd.gaps import NO_TRAIN
-from prpd_batch.pd.inputs import CHARGE_BINS, PHASE_BINS, Inputs
+from prpd_batch.model.unstored import PatternKeeper, kept_patterns
 from prpd_batch.pd.patterns import Pattern
 from prpd_batch.pd.quantities import Quantities
 from prpd_batch.pd.shares import SourceQuantities
 from prpd_batch.pd.units import ARBITRARY, format_magnitude
 from prpd_batch.pd.verdict import REASONS
-from prpd_batch.store.packing import compress, expand
 
 _QUANTITIES = ("duration_s", *(one.name for one in fields(Quantities)))
 _PICTURES, _MOST_PLOTTED = (".png", ".svg", ".pdf"), 20
@@ -107,10 +107,10 @@ def diagnose(
     paths = [os.fspath(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
     _check_options(paths, phase_reference, plot)
     choice = choose_model(os.fspath(model) if model else None, store_location(store), setup)
-    found, shown, rejected = {}, {}, []
+    found, shown, rejected, images = {}, {}, [], choice.model.card.design.images
     for path in paths:
         try:
-            columns, patterns = _decode(choice, path, unit, layout)
+            columns, kept = _decode(choice, path, unit, layout, PatternKeeper(images))
         except RejectedError as error:
             message = _MANIFEST_COLUMN.sub(r"--\1\2", error.message)
             rejected.append(Rejection(path, error.reason, message))
@@ -120,8 +120,10 @@ def diagnose(
                 "medium": "",
                 "phase_reference": phase_reference or columns["phase_reference"],
             }
-            found[lead] = _diagnose(choice, path, about, [pattern for pattern, _ in patterns])
-            shown[lead] = _busiest_window(patterns) if plot else []
+            found[lead] = _diagnose(choice, path, about, kept_patterns(kept))
+            if plot:
+                keep = partial(_if_in_window, max(kept, key=lambda one: one.active).window)
+                shown[lead] = list(filter(None, _decode(choice, path, unit, layout, keep)[1]))
     if plot and found:
         _draw(Path(plot), list(zip(found.values(), shown.values(), strict=True)))
     card, drawn = choice.model.card, os.fspath(plot) if plot and found else None
@@ -141,30 +143,22 @@ def _check_options(paths: list[str], phase_reference: str | None, plot: Location
         raise UsageError(f"One plot holds up to {_MOST_PLOTTED} recordings. Name fewer.")
 
 
-def _decode(
-    choice: Choice, path: str, unit: str | None, layout: str
-) -> tuple[dict[str, Any], list[tuple[Pattern, bytes]]]:
-    """Each pattern comes apart from its compressed `counts`, or a long file would fill memory."""
-
-    def shrink(pattern: Pattern) -> tuple[Pattern, bytes]:
-        small = replace(pattern, counts=np.empty(0, np.uint32), pulse_train=NO_TRAIN)
-        return small, compress(pattern.counts)
-
+def _decode[T](
+    choice: Choice, path: str, unit: str | None, layout: str, keep: Callable[[Pattern], T]
+) -> tuple[dict[str, Any], list[T]]:
     try:
-        return decode_file(path, unit, layout, shrink)
+        return decode_file(path, unit, layout, keep)
     except RejectedError as error:
         if unit or error.reason != "not_coulombs" or choice.model.card.design.reads_magnitude:
             raise
-    return decode_file(path, ARBITRARY, layout, shrink)  # this model's answer needs no unit
+    return decode_file(path, ARBITRARY, layout, keep)  # this model's answer needs no unit
 
 
-def _diagnose(
-    choice: Choice, path: str, columns: dict[str, Any], patterns: list[Pattern]
-) -> Diagnosis:
-    model, inputs = choice.model, _inputs(patterns)
+def _diagnose(choice: Choice, path: str, columns: dict[str, Any], patterns: Patterns) -> Diagnosis:
+    model = choice.model
     about = {name: [value] for name, value in columns.items()}
     about["checked"] = [choice.is_checked(columns["hash"])]
-    verdicts, _ = model.diagnose(inputs, about, media={})
+    verdicts, _ = diagnose_patterns(model, patterns, about, media={})
     diagnosis = Diagnosis(
         path=path,
         status=verdicts.status[0],
@@ -177,23 +171,12 @@ def _diagnose(
     )
     if not (diagnosis.labels and model.card.separates):
         return diagnosis
-    [separated] = model.separate(inputs, about | {"labels": [diagnosis.labels]})
-    return replace(diagnosis, sources=separated.sources)
+    pieces = separate_windows(model, patterns.windows(), about | {"labels": [diagnosis.labels]})
+    return replace(diagnosis, sources=quantities_of(pieces))
 
 
-def _inputs(patterns: list[Pattern]) -> Inputs:
-    names = [field.name for field in fields(Inputs) if field.name != "recording"]
-    columns = {name: np.array([getattr(pattern, name) for pattern in patterns]) for name in names}
-    return Inputs(**columns, recording=np.zeros(len(patterns), np.int64))
-
-
-def _busiest_window(patterns: list[tuple[Pattern, bytes]]) -> list[Pattern]:
-    busiest, _ = max(patterns, key=lambda p: int(p[0].log_counts.sum()) - p[0].noise_removed)
-    return [
-        replace(pattern, counts=expand(counts, np.empty((CHARGE_BINS, PHASE_BINS), np.uint32)))
-        for pattern, counts in patterns
-        if pattern.window == busiest.window
-    ]
+def _if_in_window(window: int, pattern: Pattern) -> Pattern | None:
+    return pattern if pattern.window == window else None
 
 
 def _draw(path: Path, rows: Sequence[tuple[Diagnosis, list[Pattern]]]) -> None:

@@ -14,7 +14,7 @@ from prpd_batch.alarms.assessment import assess
 from prpd_batch.alarms.feedback import acknowledge
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import DamagedError, PrpdError, UsageError, some_of
-from prpd_batch.ingestion.decode import decode
+from prpd_batch.ingestion.decode import Compressed, decode, visit_images
 from prpd_batch.ingestion.inventory import item_from_recipe
 from prpd_batch.labels import settle
 from prpd_batch.locations import Location, absolute
@@ -162,21 +162,27 @@ def _compare(snapshot: Snapshot, row: Any) -> bool:
     numbers = pattern_rows(snapshot, [row.Index])
     patterns = PATTERNS.read(snapshot, ["charge_scale", "above_scale"], numbers)
     scales = [Scale(value, row.unit) for value in patterns.charge_scale.unique().tolist()]
-    try:
-        outcome, images = decode(Archive(row.archive), scales, item_from_recipe(row.reading))
-    except PrpdError:  # the archive is not mounted
-        images = []
-    if images and outcome.columns["hash"] != row.hash and row.pulses:
-        raise PrpdError("its files have changed, though their sizes and times have not.")
-    pulses = int(patterns.above_scale.sum())
-    for position in range(len(numbers)):
-        for name, stack in IMAGES.items():
-            [image] = stack.read(snapshot, numbers[position : position + 1])
-            pulses += int(image.sum()) if name == "counts" else 0
-            if name in TIMED_IMAGES and not (image.any() and images and images[position][name]):
+    stored = zip(*(stack.each(snapshot, numbers) for stack in IMAGES.values()), strict=True)
+
+    def compare(again: Compressed) -> None:
+        for (name, stack), image in zip(IMAGES.items(), next(stored), strict=True):
+            if name in TIMED_IMAGES and not (again[name] and image.any()):
                 continue
-            if images and not np.array_equal(image, stack.expand(images[position][name])):
+            if not np.array_equal(image, stack.expand(again[name])):
                 raise PrpdError(f"its stored {name} differs from a new decoding.")
-    if pulses != row.pulses * len(scales):
+
+    try:
+        decoded = decode(archive := Archive(row.archive), scales, item_from_recipe(row.reading))
+        is_there = bool(decoded.outcome.patterns)
+    except PrpdError:  # the archive is not mounted
+        is_there = False
+    if is_there:
+        if decoded.outcome.columns["hash"] != row.hash and row.pulses:
+            raise PrpdError("its files have changed, though their sizes and times have not.")
+        if len(decoded.outcome.patterns) != len(numbers):
+            raise PrpdError("its number of patterns differs from a new decoding.")
+        visit_images(archive, decoded, range(len(numbers)), compare)
+    pulses = sum(int(image.sum()) for image in IMAGES["counts"].each(snapshot, numbers))
+    if pulses + patterns.above_scale.sum() != row.pulses * len(scales):
         raise PrpdError("its patterns do not hold all of its pulses.")
-    return bool(images)
+    return is_there

@@ -1,7 +1,6 @@
 """Bringing a model's stored diagnoses up to date."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
@@ -18,19 +17,18 @@ from numpy.typing import ArrayLike, NDArray
 from prpd_batch.engines.dask import Pool, Task, open_pool, task
 from prpd_batch.errors import Rejection, StoreBusyError
 from prpd_batch.learn.superposed.graphs import runs_as_graphs
+from prpd_batch.model.batches import diagnose_patterns
 from prpd_batch.model.card import Card, load_card
 from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, load_model
 from prpd_batch.model.media import Media, ruled_out
 from prpd_batch.model.setups import SetupCheck, check_setups
+from prpd_batch.model.stored import stored_patterns
 from prpd_batch.pd import verdict
 from prpd_batch.pd.inputs import Prediction
 from prpd_batch.store.diagnoses import count_standings, read_standing, write_diagnoses
 from prpd_batch.store.models import STARTER, current_model, set_current_model
 from prpd_batch.store.patterns import (
-    pattern_rows,
-    read_inputs,
     require_same_preprocessing,
-    window_rows,
 )
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
@@ -40,7 +38,6 @@ from prpd_batch.terminal import progress
 log = logging.getLogger(__name__)
 
 BATCH_PATTERNS, BATCHES_PER_WORKER = 1024, 4
-_ONE_LONG_BATCH = threading.Lock()  # a week's windows take a gigabyte
 _CHUNKS_KEPT = 4  # so that those of a night are read once
 
 
@@ -225,39 +222,9 @@ def _work(
 def _diagnose(
     snapshot: Snapshot, model: LoadedModel, media: Media, about: pandas.DataFrame
 ) -> _Diagnosed:
-    patterns, images = pattern_rows(snapshot, about.index), model.card.design.images
-    windows = window_rows(snapshot, about.index)
-    read = patterns if "binary" in images else windows
-    if len(read) <= 2 * BATCH_PATTERNS:
-        # Whatever the model reads, the verdict looks for activity in the logarithmic image.
-        inputs = read_inputs(snapshot, read, {*images, "log_counts"})
-        verdicts, answers = model.diagnose(inputs, about, media)
-    else:
-        with _ONE_LONG_BATCH:
-            verdicts, answers = _diagnose_long(snapshot, model, media, about, read, windows)
-    which = np.isin(patterns, read).cumsum() - 1
-    prediction = Prediction(*(column[which] for column in vars(answers).values()))
-    return _Diagnosed(about["conditions"], verdicts, patterns, prediction)
-
-
-def _diagnose_long(
-    snapshot: Snapshot,
-    model: LoadedModel,
-    media: Media,
-    about: pandas.DataFrame,
-    read: NDArray[np.int64],
-    windows: NDArray[np.int64],
-) -> tuple[verdict.Verdicts, Prediction]:
-    """The model reads a batch at a time. Only the verdict needs all windows, in one image each."""
-    parts = []
-    for some in np.split(read, range(BATCH_PATTERNS, len(read), BATCH_PATTERNS)):
-        inputs = read_inputs(snapshot, some, model.card.design.images)
-        any_origin = about["phase_reference"][inputs.recording] == "unknown"
-        parts.append(vars(model.predict(inputs, any_origin)).values())
-    prediction = Prediction(*map(np.concatenate, zip(*parts, strict=True)))
-    scales = np.diff(np.flatnonzero(np.isin(read, windows)), append=len(read))
-    inputs = read_inputs(snapshot, windows, ["log_counts"])
-    return model.judge(prediction, inputs, about, media, scales)
+    patterns = stored_patterns(snapshot, about.index)
+    verdicts, prediction = diagnose_patterns(model, patterns, about, media)
+    return _Diagnosed(about["conditions"], verdicts, patterns.numbers, prediction)
 
 
 def _write(model_id: str, done: list[_Diagnosed], snapshot: Snapshot) -> None:

@@ -1,13 +1,20 @@
-"""A store's model for recordings that need not be in the store."""
+"""A store's model for recordings that need not be in it, and its patterns for any model."""
 
 from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from prpd_batch.errors import UsageError
+from prpd_batch.model.batches import Patterns
 from prpd_batch.model.loaded import LoadedModel, load_model
 from prpd_batch.model.setups import check_setups
 from prpd_batch.store.models import STARTER, resolve_model
+from prpd_batch.store.patterns import PATTERNS, pattern_rows, read_inputs
 from prpd_batch.store.recordings import RECORDINGS, key_of_hash, read_setups, stored_rows
 from prpd_batch.store.repository import Store
+from prpd_batch.store.snapshot import Snapshot
 
 
 def stored_model(
@@ -32,3 +39,11 @@ def stored_model(
         return any(checked[name] for name in read_setups(snapshot, same))
 
     return load_model(snapshot, model_id), is_checked
+
+
+def stored_patterns(snapshot: Snapshot, recordings: ArrayLike) -> Patterns:
+    rows = pattern_rows(snapshot, recordings)
+    recording, window = PATTERNS.read(snapshot, ["recording", "window"], rows).to_numpy().T
+    is_first = np.diff(recording, prepend=-1) != 0
+    starts_window = is_first | (np.diff(window, prepend=-1) != 0)
+    return Patterns(rows, is_first.cumsum() - 1, starts_window, partial(read_inputs, snapshot))

@@ -21,10 +21,10 @@ SEEDS = 64
 SHOWN_ASSET = 7  # its last 200 recordings always have images
 
 
-def adopt_model(source, store, suffix=""):
-    """Copy another store's current model. Its types are suggestions here, at the same cost."""
+def adopt_model(source, store, suffix="", model_id=None):
+    """Copy a model of another store. Its types are suggestions here, at the same cost."""
     origin = Store(source).read()
-    model_id = models.current_model(origin)
+    model_id = model_id or models.current_model(origin)
     card = models.read_card(origin, model_id)
     weights, split = models.read_weights(origin, model_id), models.read_split(origin, model_id)
 

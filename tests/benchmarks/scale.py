@@ -21,9 +21,10 @@ import psutil
 
 import prpd_batch
 from prpd_batch.jobs.ingest import ingest
+from prpd_batch.store.models import model_ids
+from prpd_batch.store.repository import Store
 from tests.benchmarks.filler import SEEDS, adopt_model, fill, only_drawing
 from tests.benchmarks.timing import CLI, disk_use, fresh, measure, settle, write_recording
-from tests.exports import pulses, write
 
 SIZES = [int(size) for size in os.environ.get("SIZES", "10000 1000000 10000000").split()]
 PER_ASSET = int(os.environ.get("PER_ASSET", "200"))
@@ -167,16 +168,42 @@ def memory(scratch, _):
 
 
 def week(scratch, model_store):
-    """One recording of 10,080 windows, at three charge scales."""
-    archive, store = fresh(scratch / "week"), fresh(scratch / "week-store")
-    write(archive / "a.PD", *pulses(0, count=5_000_000, duration_s=7 * 86_400))
-    scales = [text for scale in ("100pC", "1nC", "10nC") for text in ("--charge-scale", scale)]
-    for job in (["ingest", archive, *scales], ["score"], ["report", "--out", scratch / "pages"]):
+    """One labelled recording of 10,080 dense windows at three charge scales, under each model."""
+    archive, store = scratch / "dense-week", Path(mkdtemp(dir=scratch), "store")
+    if not archive.exists():
+        _write_week(archive / "a.PD")
+        (archive / "manifest.csv").write_text("path,labels\na.PD,void\n")
+
+    def run(*job):
         cost = measure(*CLI, *job, "--store", store, cwd=scratch)
         print(f"{job[0]} of a week: {cost.cpu_s:.0f} s of CPU, {cost.peak_mb:.0f} MB", flush=True)
-        if job[0] == "ingest":
-            adopt_model(model_store, store)
-            prpd_batch.label("a.PD", "void", store=store)  # so that its pulses are separated
+
+    run("ingest", archive, *(f"--charge-scale={scale}" for scale in ("100pC", "1nC", "10nC")))
+    for model_id in model_ids(Store(model_store).read())[::-1]:
+        print(model_id)
+        adopt_model(model_store, store, model_id=model_id)
+        run("score")
+    prpd_batch.label("a.PD", "void", store=store, new_class=True)  # so that it is separated
+    run("report", "--out", store.with_name("pages"))
+    run("verify")
+    run("diagnose", archive / "a.PD")
+
+
+def _write_week(path):
+    """10,000 pulses a minute, at every phase and over three decades."""
+    rng, count = np.random.default_rng(0), 600_000
+    path.parent.mkdir()
+    with path.open("wb") as file, path.with_suffix(".PH").open("wb") as phases:
+        for hour in range(7 * 24):
+            phase = np.where(
+                rng.random(count) < 0.5, rng.random(count), rng.normal(0.2, 0.05, count)
+            )
+            seconds = np.sort(3600 * hour + (rng.integers(0, 3600 * 50, count) + phase % 1) / 50)
+            records = np.empty(count, [("q", "<f4"), ("t", "<f8")])
+            records["q"] = rng.lognormal(np.log(1e-10), 1.2, count) * rng.uniform(0.5, 2)
+            records["t"] = seconds
+            file.write(records)
+            phases.write(seconds * 50 % 1)
 
 
 def nights(scratch, _):

@@ -10,6 +10,7 @@ import pytest
 
 import prpd_batch
 from prpd_batch import PrpdError, ingest
+from prpd_batch.ingestion import decode
 from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.store.recordings import read_unstored
 from prpd_batch.store.repository import Store
@@ -40,6 +41,19 @@ def test_appends_across_shards_keep_every_pattern(archive, store):
     for path, row in zip(rows.index[::9], range(0, 273, 9), strict=True):
         magnitude, _, phase = pulses(int(path[-8:-5]), duration_s=1)
         np.testing.assert_array_equal(found.counts[row], histogram(magnitude, phase, 1e-10))
+
+
+def test_a_recording_too_large_to_hold_is_decoded_again_into_the_same_store(
+    archive, store, tmp_path, monkeypatch
+):
+    write(archive / "b/long.PD", *pulses(0, 9000, duration_s=70 * 60))
+    write_fleet(archive, 2)
+    ingest(archive, store=tmp_path / "held", charge_scales=["50pC", "1nC"])
+    monkeypatch.setattr(decode, "_HELD_BYTES", 20_000)
+    ingest(archive, store=store, charge_scales=["50pC", "1nC"])
+    for name in ("log_counts", "binary", "gaps", "window", "charge_scale"):
+        np.testing.assert_array_equal(patterns(store)[name], patterns(tmp_path / "held")[name])
+    assert (prpd_batch.verify(store=store).compared, len(patterns(store).pattern)) == (3, 144)
 
 
 def test_a_second_run_adds_only_what_is_new_even_with_an_old_mtime(archive, store):

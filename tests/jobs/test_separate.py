@@ -5,7 +5,7 @@ import pytest
 import prpd_batch
 from prpd_batch.errors import UsageError
 from prpd_batch.jobs.separate import separate
-from prpd_batch.model import separation
+from prpd_batch.model import batches, separation
 from prpd_batch.model.separation import measure_sources
 from prpd_batch.pd.shares import on_linear_axis, source_quantities
 from prpd_batch.store.diagnoses import read_diagnoses
@@ -88,7 +88,7 @@ def test_a_long_recording_is_taken_in_pieces_with_the_same_result(trained, archi
     model_id, row = resolve_model(snapshot, None), read_recordings(snapshot, []).index[-1]
     labels = pandas.Series({row: "void"})
     [whole], shares = separation.separate_one(snapshot, model_id, labels)
-    monkeypatch.setattr(separation, "_BATCH_WINDOWS", 2)
+    monkeypatch.setattr(batches, "_SEPARATED_AT_ONCE", 2)
     [(_, [pieced])] = measure_sources(snapshot, model_id, labels)
     assert (len(shares), whole.pulses) == (5, pytest.approx(whole.rate_hz * 300, rel=0.01))
     assert (pieced.rate_hz, pieced.magnitude * 1e12) == pytest.approx(

@@ -3,19 +3,22 @@ import shutil
 import signal
 import sys
 from dataclasses import replace
+from functools import partial
 from subprocess import run as run_process
 
+import numpy as np
 import pytest
 
 import prpd_batch
 from prpd_batch.errors import UsageError
-from prpd_batch.model import comparison
-from prpd_batch.model.loaded import LoadedModel
+from prpd_batch.model import batches, comparison
+from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel, load_model
+from prpd_batch.model.stored import stored_patterns
 from prpd_batch.pd import verdict
 from prpd_batch.store.checkpoints import write_checkpoint
 from prpd_batch.store.recordings import read_recordings
 from prpd_batch.store.repository import Store
-from tests.exports import run, write_fleet
+from tests.exports import pulses, run, write, write_fleet
 from tests.training.labelled import SPLITS, assert_same_models, cards, labelled_store
 
 BRIEF = 0.001
@@ -54,6 +57,26 @@ def test_every_kind_is_fitted_and_judged_and_the_best_becomes_current(clean):
     card = cards(store)[result.models["baseline"]]
     assert (card["classes"], card["unvalidated"]) == (["corona", "void", "none"], ["none"])
     assert (card["seed"], card["simulated"], len(card["curves"])) == (0, False, 3)
+
+
+@pytest.mark.parametrize("kind", ["superposed", "joint"])
+def test_long_recordings_read_in_batches_get_the_same_diagnoses(clean, tmp_path, monkeypatch, kind):
+    for seed, minutes in enumerate((3, 1, 4)):
+        write(tmp_path / f"long/{seed}.PD", *pulses(seed, 3000, 60 * minutes, 10.0 ** -(10 + seed)))
+    prpd_batch.ingest(tmp_path / "long", store=tmp_path / "s", charge_scales=["5pC", "200pC"])
+    model = load_model(Store(clean[0]).read(), clean[1].models[kind])
+    snapshot = Store(tmp_path / "s").read()
+    about = read_recordings(snapshot, DIAGNOSIS_COLUMNS).assign(checked=True)
+    diagnose = partial(
+        batches.diagnose_patterns, model, stored_patterns(snapshot, about.index), about, {}
+    )
+    whole = diagnose()
+    monkeypatch.setattr(batches, "_PREDICTED_AT_ONCE", 6)
+    pieced = diagnose()
+    assert (pieced[0].reason, pieced[0].labels) == (whole[0].reason, whole[0].labels)
+    assert [len(one.probability) for one in pieced] == [3, 16]
+    for one, other in zip(pieced, whole, strict=True):
+        np.testing.assert_allclose(one.probability, other.probability, atol=1e-5)
 
 
 def test_a_killed_run_is_finished_by_the_next_as_if_nothing_happened(clean, tmp_path, caplog):
