@@ -8,12 +8,14 @@ import logging
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from multiprocessing import resource_tracker
 from typing import Any, cast
 
 _log = logging.getLogger(__name__)
@@ -52,8 +54,9 @@ class Sidecars[A, B]:
             self._executor = ProcessPoolExecutor(
                 count, initializer=_begin, initargs=(os.getpid(),), env=_ENVIRONMENT
             )
-            for _ in range(count):
-                self._executor.submit(prepare).add_done_callback(self._welcome)
+            with _deaf_to_ctrl_c():
+                for _ in range(count):
+                    self._executor.submit(prepare).add_done_callback(self._welcome)
 
     def close(self) -> None:
         self._unstarted.acquire(blocking=False)
@@ -75,6 +78,17 @@ def _safe_path() -> Iterator[None]:
     finally:
         if not was_set:
             del os.environ[_SAFE_PATH]
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """The processes started meanwhile are so from their first import on."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            resource_tracker.ensure_running()  # whose start would undo this
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
 
 
 def _begin(parent: int) -> None:

@@ -68,6 +68,8 @@ def commands(size, scratch):
             f"  {title:38.38}{cost.seconds:6.2f} s{cost.peak_mb:6.0f} MB{seconds:7.2f} s",
             flush=True,
         )
+    seconds = min(measure(*CLI, "diagnose", file).seconds for _ in range(3))
+    print(f"  {'diagnose, where there is no store':38}{seconds:6.2f} s")
     seconds = timed(prpd_batch.separate, SHOWN_ASSET, store=store)
     print(f"  {'separate, which is only a function':55}{seconds:7.2f} s")
 
