@@ -143,7 +143,8 @@ class Evidence:
         """All the recordings of these assets, in batches of whole assets."""
         wanted = np.fromiter(assets, np.int32)
         found = [rows[np.isin(own["asset"], wanted)] for rows, own in self._unwritten]
-        rows = np.unique(np.concatenate([EVIDENCE.find(self.snapshot, "asset", wanted), *found]))
+        rows = np.sort(np.concatenate([EVIDENCE.find(self.snapshot, "asset", wanted), *found]))
+        rows = rows[np.diff(rows, prepend=-1) != 0]  # np.unique would take 50 bytes a row
         asset = self._read("asset", rows)
         counts = np.isin(asset, wanted) & (self._read("stamp", rows) != 0)
         rows, asset = rows[counts], asset[counts]
