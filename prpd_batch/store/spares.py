@@ -24,6 +24,8 @@ from prpd_batch.locations import replacing
 
 FOLDER, REPO, BACKUPS = "spares", "repo", "overwritten"
 _DIGESTS = "digests.json"
+_EXPIRED = "-expired"  # ends the name of a bundle that is kept only for its chunks
+_SMALL_BYTES, _MOST_KEPT = 2**22, 0.75
 # What zipfile raises, by where the damage lies.
 _UNREADABLE = (
     zipfile.BadZipFile,
@@ -103,7 +105,7 @@ class Spares:
     def earlier_repos(self) -> Iterator[tuple[bytes, str | None]]:
         """Versions of `repo`, newest first, each with any commit that it was about to publish."""
         for bundle in [self._bundle(REPO), *self.bundles()]:
-            if content := self._member(bundle, REPO):
+            if not bundle.stem.endswith(_EXPIRED) and (content := self._member(bundle, REPO)):
                 yield content, None if bundle.stem == REPO else bundle.stem
         yield from ((self._read(file), None) for file in self._backups())
 
@@ -166,14 +168,21 @@ class Spares:
         self._bundle(commit).unlink(missing_ok=True)
 
     def tidy(self, needed: Collection[str]) -> int:
-        """Drop the copies of files that were collected. Returns the bytes freed."""
+        """Drop the copies of files that were collected. Returns the bytes freed.
+
+        A large bundle is written again only once that frees a fair part of it.
+        """
         before = self._size()
         for path in self.bundles():
             with suppress(*_UNREADABLE):
                 with zipfile.ZipFile(path) as bundle:
-                    files = set(bundle.namelist()) - {REPO, _DIGESTS}
-                if not all(file in needed or self._exists(file) for file in files):
+                    sizes = {one.filename: one.file_size for one in bundle.infolist()}
+                gone = [f for f in sizes if not (f in needed or f == _DIGESTS or self._exists(f))]
+                kept = sum(sizes.values()) - sum(sizes[file] for file in gone)
+                if gone and kept < max(_SMALL_BYTES, _MOST_KEPT * sum(sizes.values())):
                     self.rewrite(path, needed)
+                elif f"snapshots/{path.stem}" in gone:
+                    path.rename(self._bundle(path.stem + _EXPIRED))
         for draft in (self.root / FOLDER).glob(".*"):
             draft.unlink()
         return before - self._size()

@@ -9,7 +9,7 @@ import pytest
 import prpd_batch
 from prpd_batch.errors import DamagedError, PrpdError
 from prpd_batch.store import damage as search
-from prpd_batch.store import invariants
+from prpd_batch.store import invariants, spares
 from prpd_batch.store.patterns import PATTERNS
 from prpd_batch.store.recordings import RECORDINGS
 from prpd_batch.store.repository import Store
@@ -134,6 +134,19 @@ def test_a_missing_file_comes_back_even_after_a_prune(site, store):
     prpd_batch.prune(keep_days=0, store=store)
     assert prpd_batch.verify(repair=True, store=store).problems == []
     assert damage.meaning(store) == site[2]
+
+
+def test_spares_too_large_to_write_again_at_each_prune_still_mend(site, store, monkeypatch):
+    monkeypatch.setattr(spares, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(spares, "_MOST_KEPT", 0)
+    prpd_batch.prune(keep_days=0, store=store)
+    assert list(store.glob("spares/*-expired.zip"))
+    assert prpd_batch.verify(sample=0, everything=True, store=store).problems == []
+    zero([store / "repo", *(store / f for f in damage.files_by_kind(store)["tables and weights"])])
+    assert prpd_batch.verify(repair=True, store=store).problems == []
+    assert damage.meaning(store) == site[2]
+    monkeypatch.undo()
+    assert prpd_batch.prune(keep_days=0, store=store).freed_bytes > 0
 
 
 def test_the_newest_commits_are_always_checked_and_older_ones_on_request(store, monkeypatch):

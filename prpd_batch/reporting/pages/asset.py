@@ -1,5 +1,6 @@
 """An asset's page: its alarms, and for each channel its history, trends and recordings."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import batched
@@ -114,6 +115,7 @@ def write_asset_pages(
             for page in pages:
                 write(*page)
                 advance(1)
+            gc.collect()  # templates leave cycles, which hold on to whole pages
     return made_from
 
 
