@@ -27,6 +27,7 @@ from prpd_batch.store.recordings import RECORDINGS, census, stored_rows
 from prpd_batch.store.repair import Repair, repair_store
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
+from prpd_batch.store.spares import UNREADABLE
 
 _COLUMNS = ["archive", "path", "unit", "hash", "pulses", "reading"]
 
@@ -142,6 +143,8 @@ def _repaired(done: Repair) -> Iterator[str]:
             yield "\n  ".join([f"Lost {len(names):,} {what}:", *names])
     if done.carried_feedback:
         yield f"Kept the {done.carried_feedback:,} labels and acknowledgements that they held."
+    if any(line.endswith(UNREADABLE) for line in done.lost_commits):
+        yield "If an unreadable commit held labels or acknowledgements, give them again."
     is_loss = done.lost_commits or done.lost_recordings
     yield "Run `prpd-batch ingest` and `score` to rebuild them." if is_loss else "Nothing was lost."
 

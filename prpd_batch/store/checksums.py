@@ -13,7 +13,14 @@ from prpd_batch.errors import DamagedError, PrpdError
 CHECKSUM = Crc32cCodec()
 CHECKSUM_BYTES = 4
 # Icechunk has one class of error for a file that is gone or cut, and for a network that is down.
-_SIGNS_OF_DAMAGE = ("not found", "invalid range", "input/output error", "checksum do not match")
+_SIGNS_OF_DAMAGE = (
+    "not found",
+    "invalid range",
+    "invalidrange",
+    "range was invalid",
+    "input/output error",
+    "checksum do not match",
+)
 
 type Bytes = bytes | memoryview
 

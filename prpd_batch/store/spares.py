@@ -23,11 +23,12 @@ from prpd_batch.errors import DamagedError
 from prpd_batch.locations import replacing
 
 FOLDER, REPO, BACKUPS = "spares", "repo", "overwritten"
+UNREADABLE = "unreadable"  # in place of the message of a commit of which nothing is whole
 _DIGESTS = "digests.json"
 _EXPIRED = "-expired"  # ends the name of a bundle that is kept only for its chunks
 _SMALL_BYTES, _MOST_KEPT = 2**22, 0.75
 # What zipfile raises, by where the damage lies.
-_UNREADABLE = (
+_ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -123,7 +124,7 @@ class Spares:
             return False
         except PermissionError:
             raise
-        except _UNREADABLE:
+        except _ZIP_ERRORS:
             return True
 
     def unreadable_after(self, commits: Collection[str]) -> list[str]:
@@ -131,7 +132,7 @@ class Spares:
         later = takewhile(lambda bundle: bundle.stem not in commits, self.bundles())
         times = [bundle.stat().st_mtime for bundle in later if self.is_damaged(bundle.stem)]
         return [
-            f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S} UTC: unreadable" for t in times
+            f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S} UTC: {UNREADABLE}" for t in times
         ]
 
     def differing(self, bundle: Path, needed: Collection[str]) -> Iterator[tuple[str, bytes]]:
@@ -174,7 +175,7 @@ class Spares:
         """
         before = self._size()
         for path in self.bundles():
-            with suppress(*_UNREADABLE):
+            with suppress(*_ZIP_ERRORS):
                 with zipfile.ZipFile(path) as bundle:
                     sizes = {one.filename: one.file_size for one in bundle.infolist()}
                 gone = [f for f in sizes if not (f in needed or f == _DIGESTS or self._exists(f))]
@@ -213,7 +214,7 @@ class Spares:
                 return bundle.read(name)
         except PermissionError:
             raise
-        except _UNREADABLE:
+        except _ZIP_ERRORS:
             return None
 
     @contextmanager
@@ -227,9 +228,9 @@ class Spares:
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:
     """Those that are whole."""
-    with suppress(*_UNREADABLE), zipfile.ZipFile(path) as bundle:
+    with suppress(*_ZIP_ERRORS), zipfile.ZipFile(path) as bundle:
         for name in bundle.namelist():
-            with suppress(*_UNREADABLE):
+            with suppress(*_ZIP_ERRORS):
                 yield name, bundle.read(name)
 
 

@@ -248,18 +248,27 @@ def driver(scratch, model_store):
 
     tcp.to_frames = counting(tcp.to_frames, lambda _, frames: frames)
     tcp.from_frames = counting(tcp.from_frames, lambda arguments, _: arguments[0])
-    store, count = Path(mkdtemp(dir=scratch)), 4000
+    counts, costs = (1000, 8000), {}
     with dask_cluster(scratch) as client:
-        spent(ingest, new_recordings(scratch / "first", 64, 18_000, first=count))
-        adopt_model(model_store, store)
-        spent(prpd_batch.score)
-        if not (archive := scratch / "many").exists():
-            new_recordings(archive, count, 18_000)
-        for name, cost in [("ingest", spent(ingest, archive)), ("score", spent(prpd_batch.score))]:
-            own_s, workers_s, size = cost / count
+        for count in counts:
+            store, archive = Path(mkdtemp(dir=scratch)), scratch / f"many{count}"
+            if not archive.exists():
+                new_recordings(archive, count, 18_000)
+            spent(ingest, new_recordings(scratch / "first", 64, 18_000, first=max(counts)))
+            adopt_model(model_store, store)
+            spent(prpd_batch.score)
+            costs["ingest", count] = spent(ingest, archive)
+            costs["score", count] = spent(prpd_batch.score)
+    few, many = counts
+    for name in ("ingest", "score"):
+        total, slope = (
+            costs[name, many] / many,
+            (costs[name, many] - costs[name, few]) / (many - few),
+        )
+        for kind, (own_s, workers_s, size) in ((f"of {many:,}", total), ("more", slope)):
             print(
-                f"{name}, a recording: driver {own_s * 1e3:.3f} ms and {size:,.0f} bytes, "
-                f"workers {workers_s * 1e3:.2f} ms"
+                f"{name}, a recording {kind}: driver {own_s * 1e3:.4f} ms and {size:,.0f} bytes, "
+                f"workers {workers_s * 1e3:.2f} ms, 1/{workers_s / own_s:.0f}"
             )
 
 

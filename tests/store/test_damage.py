@@ -1,5 +1,6 @@
 """Nothing damaged is read as good, and a repair loses no more than it says."""
 
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -49,6 +50,11 @@ def zero(files):
         file.write_bytes(bytes(file.stat().st_size))
 
 
+def cut_short(files):
+    for file in files:
+        os.truncate(file, file.stat().st_size // 2)
+
+
 def shards(store, stack="patterns/counts"):
     return [store / chunk.file for chunk in Store(store).read().chunks([stack])]
 
@@ -71,8 +77,11 @@ def test_a_damaged_table_is_not_read(store):
         prpd_batch.export("diagnoses", "diagnoses.csv", store=store)
 
 
-def test_damaged_images_come_back_from_an_earlier_commit_or_the_archive(site, archive, store):
-    zero(shards(store))
+@pytest.mark.parametrize("spoil", [zero, cut_short])
+def test_damaged_images_come_back_from_an_earlier_commit_or_the_archive(
+    site, archive, store, spoil
+):
+    spoil(shards(store))
     with pytest.raises(DamagedError):
         prpd_batch.plot_pattern(0, store=store)
     with pytest.raises(DamagedError):
