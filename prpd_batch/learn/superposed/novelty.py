@@ -13,7 +13,7 @@ from prpd_batch.pd.inputs import GAP_BINS
 
 # What one known defect in twenty exceeds on another day, without times and with. It counts as
 # so many groups of validation: the tail of a few groups says little of the next.
-_USUAL_LIMIT, _USUAL_GROUPS = (1.6, 0.85), 4
+_USUAL_LIMIT, _USUAL_GROUPS = (2.0, 1.15), 4
 _KNOWN_SHARE, _MARGIN, _LEAST_KNOWN_SHARE = 0.97, 1.2, 0.9
 _FEWEST_VALIDATED = 10
 _POOLED_SPREAD = 0.25  # or a class that had one specimen would find every other strange

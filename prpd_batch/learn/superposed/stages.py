@@ -18,7 +18,7 @@ from prpd_batch.learn.superposed.overlay import OWNER_CELL
 from prpd_batch.learn.superposed.sets import Sets
 
 # Sources hide parts of each other, so n of them may each be n to this power stranger than one.
-_CROWDING = 0.4
+_CROWDING = 0.7
 _BATCH = {"cpu": 64, "cuda": 1024}
 
 
