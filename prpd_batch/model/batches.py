@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from prpd_batch.model.loaded import About, LoadedModel, Separated
 from prpd_batch.model.media import Media
+from prpd_batch.pd.activity import lowered_by
 from prpd_batch.pd.inputs import Inputs, Prediction
 from prpd_batch.pd.shares import SourceQuantities, source_quantities
 from prpd_batch.pd.verdict import Verdicts
@@ -65,9 +67,7 @@ def diagnose_patterns(
         answers = Prediction(*map(np.concatenate, zip(*parts, strict=True)))
         scales = np.diff(np.flatnonzero(read.starts_window), append=len(read.numbers))
         with _ONE_AT_A_TIME:
-            verdicts, answers = model.judge(
-                answers, windows.read(windows.numbers, ["log_counts"]), about, media, scales
-            )
+            verdicts, answers = model.judge(answers, _on_one_axis(windows), about, media, scales)
     if read is windows:
         which = patterns.starts_window.cumsum() - 1
         answers = Prediction(*(column[which] for column in vars(answers).values()))
@@ -93,3 +93,13 @@ def quantities_of(pieces: Iterable[Piece]) -> list[SourceQuantities]:
         source_quantities(part.source, pulses, base, duration_s)
         for part, pulses in zip(sources[0], np.concatenate(per_row, axis=1), strict=True)
     ]
+
+
+def _on_one_axis(windows: Patterns) -> Inputs:
+    """Each recording's `log_counts` as its verdict weighs them, which spares that a copy of all."""
+    inputs = windows.read(windows.numbers, ["log_counts"])
+    first = np.flatnonzero(np.diff(windows.owners, prepend=-1))
+    log_base = np.maximum.reduceat(inputs.log_base, first)[windows.owners]
+    for image, rows in zip(inputs.log_counts, (log_base - inputs.log_base).tolist(), strict=True):
+        image[:] = lowered_by(image, rows)
+    return replace(inputs, log_base=log_base)

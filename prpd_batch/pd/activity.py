@@ -83,7 +83,7 @@ def weigh_images(
 ) -> Evidence[float, bool]:
     """Of one recording's windows, each alone and all together, on the axis of `context`."""
     shifts = (context.log_base - base for base in log_bases)
-    images = list(map(_lowered, log_counts, shifts))
+    images = list(map(lowered_by, log_counts, shifts))
     windows, whole = explain(images, durations_s, context)
     trials = [trials_by_pulse(window) for window in windows]
     converter = any(window.converter for window in windows)
@@ -207,7 +207,7 @@ def _floor(per_row: NDArray[np.float64], duration_s: float, context: ImageContex
     return floor
 
 
-def _lowered(image: NDArray[np.uint32], rows: int) -> NDArray[np.uint32]:
+def lowered_by(image: NDArray[np.uint32], rows: int) -> NDArray[np.uint32]:
     """The image on an axis that starts `rows` higher. What sinks below it is counted in row 0."""
     if not rows:
         return image
