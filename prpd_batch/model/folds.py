@@ -10,16 +10,17 @@ import pandas
 from prpd_batch.errors import UsageError
 from prpd_batch.learn.plan import Fitted
 from prpd_batch.learn.split import fold_groups, is_test
+from prpd_batch.model.batches import diagnose_patterns
 from prpd_batch.model.card import Card
 from prpd_batch.model.loaded import DIAGNOSIS_COLUMNS, LoadedModel
 from prpd_batch.model.media import Media
+from prpd_batch.model.stored import stored_patterns
 from prpd_batch.model.training import Trial
 from prpd_batch.model.training_set import choose_training_set
 from prpd_batch.pd.accuracy import CrossValidation, FoldScores
 from prpd_batch.pd.labels import NO_PD, sources_in
 from prpd_batch.pd.metrics import GroupShare, group_share, set_order, share
 from prpd_batch.store.diagnoses import answers
-from prpd_batch.store.patterns import pattern_rows, read_inputs
 from prpd_batch.store.recordings import RECORDINGS, read_own_labels, read_recordings
 from prpd_batch.store.snapshot import Snapshot
 
@@ -72,8 +73,8 @@ class Folds:
         model = LoadedModel(card, fitted.weights)
         about = RECORDINGS.read(self._snapshot, [*DIAGNOSIS_COLUMNS, "pattern_count"], rows)
         for _, batch in about.groupby(about["pattern_count"].cumsum() // _BATCH_PATTERNS):
-            inputs = read_inputs(self._snapshot, pattern_rows(self._snapshot, batch.index))
-            said, _ = model.diagnose(inputs, batch.assign(checked=True), self._media)
+            patterns = stored_patterns(self._snapshot, batch.index)
+            said, _ = diagnose_patterns(model, patterns, batch.assign(checked=True), self._media)
             frame = pandas.DataFrame({"labels": said.labels, "status": said.status}, batch.index)
             self._named[card.kind].append(answers(frame))
         log.info("Judged a fold of %s on %s recordings.", card.kind, f"{len(rows):,}")

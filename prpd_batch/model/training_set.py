@@ -9,6 +9,7 @@ import numpy as np
 import pandas
 import xxhash
 
+from prpd_batch.errors import some_of
 from prpd_batch.learn.examples import Data, LazyExamples
 from prpd_batch.learn.split import Split, split_recordings, whole_windows
 from prpd_batch.model.pulse_trains import read_pulse_trains
@@ -93,13 +94,11 @@ def choose_training_set(snapshot: Snapshot, without: Sequence[str] = ()) -> Trai
 
 def _warn(chosen: TrainingSet) -> None:
     if leaky := chosen.split.leaky_groups:
-        more = f" and {len(leaky) - _LISTED_GROUPS} more" if len(leaky) > _LISTED_GROUPS else ""
         log.warning(
             "WARNING: the split leaks. These groups hold test recordings as well as recordings "
-            "that the models learn from: %s%s. Accuracy on them flatters a model, and is not "
+            "that the models learn from: %s. Accuracy on them flatters a model, and is not "
             "counted as test. Set `group` in the manifest so that each lies on one side.",
-            ", ".join(leaky[:_LISTED_GROUPS]),
-            more,
+            some_of(leaky, _LISTED_GROUPS),
         )
     if not len(chosen.validation):
         log.warning(

@@ -117,3 +117,20 @@ def test_a_slot_gives_its_largest_pulse_and_dead_time_its_first(slot_ticks, dead
     pulses = np.array([1, 9, 30, 33, 70]) << 24 | np.array([3, 8, 5, 2, 1]) << 16
     resolved = pulses.copy()
     assert resolved[: _resolve(resolved, slot_ticks, dead_ticks)].tolist() == pulses[left].tolist()
+
+
+def test_a_tight_class_allows_less_distance_than_a_varied_one_and_few_groups_do_not_set_the_limit():
+    torch.manual_seed(0)
+    memory = build_model("superposed", ("tight", "varied", "none")).memory
+    label, spread = torch.arange(2).repeat(100), torch.tensor([0.05, 1, 1])[:, None]
+    memory.remember(spread * torch.randn(200, 3, 96), label)
+    memory.limit.fill_(1)
+    tight, varied, _ = memory(torch.full((1, 3, 96), 1.5))[0]
+    assert tight > 3 * varied
+
+    limits = []
+    for groups in (1, 100):
+        memory.limit.fill_(1)
+        memory.set_limit(torch.full((20,), 0.1), groups)
+        limits.append(float(memory.limit))
+    assert limits[0] > 1 > 0.2 > limits[1] > 0.1
