@@ -20,6 +20,9 @@ _SIGNS_OF_DAMAGE = (
     "range was invalid",
     "input/output error",
     "checksum do not match",
+    "corruption detected",
+    "frame descriptor",
+    "incomplete frame",
 )
 
 type Bytes = bytes | memoryview

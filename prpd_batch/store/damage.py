@@ -10,7 +10,7 @@ import numpy as np
 import pandas
 from numpy.typing import ArrayLike
 
-from prpd_batch.errors import DamagedError
+from prpd_batch.errors import PrpdError
 from prpd_batch.store.images import SHARD_ROWS, Images
 from prpd_batch.store.repository import PRUNE_MESSAGE, Store, chunk_numbers
 from prpd_batch.store.snapshot import Chunk, Snapshot
@@ -76,7 +76,7 @@ def _newest(store: Store, snapshot: Snapshot) -> tuple[set[str] | None, dict[str
     pruned = next((n for n, c in enumerate(history) if c.message == PRUNE_MESSAGE), 0)
     *newest, before = history[: max(NEWEST_COMMITS, pruned) + 1]
     if newest:
-        with suppress(DamagedError), store.explained():
+        with suppress(PrpdError), store.explained():  # a log of changes may be damaged
             diff = store.repository.diff(from_snapshot_id=before.id, to_snapshot_id=snapshot.base)
             return {commit.id for commit in newest}, chunk_numbers(diff)
     return None, {}

@@ -70,6 +70,14 @@ def test_a_flipped_bit_outside_the_images_is_found_and_mended_with_no_loss(site,
     assert damage.meaning(store) == site[2]
 
 
+def test_a_log_of_changes_that_does_not_decompress_is_found_and_mended(store):
+    log = store / damage.files_by_kind(store)["snapshot"][1]
+    content = log.read_bytes()
+    log.write_bytes(content[:50] + b"\xff" * (len(content) - 50))
+    assert log.name in " ".join(prpd_batch.verify(sample=0, store=store).problems)
+    assert prpd_batch.verify(repair=True, sample=0, store=store).problems == []
+
+
 def test_a_damaged_table_is_not_read(store):
     [chunk] = Store(store).read().chunks(["recordings/hash"])
     zero([store / chunk.file] if chunk.file else (store / "manifests").iterdir())
