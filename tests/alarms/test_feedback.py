@@ -168,7 +168,7 @@ def test_a_repair_closes_alarms_at_once_and_restarts_the_baseline(site):
 
     site.label(repaired="renamed")
     assert site.open_alarms() == [("other", "void")]
-    assert 'data-standing="repaired">\n  <td' in Path(site.report().page).read_text("utf-8")
+    assert 'data-standing="repaired" data-risk' in Path(site.report().page).read_text("utf-8")
     site.label(repaired="renamed", withdraw=True)
     undone = site.report()
     assert again.id in [alarm.id for alarm in undone.new_alarms]
