@@ -13,8 +13,9 @@ import pandas
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.pd.labels import labels_or_blank
+from prpd_batch.pd.pulses import key_of_hash
 from prpd_batch.store.feedback import FEEDBACK
-from prpd_batch.store.recordings import RECORDINGS, census, in_state, key_of_hash, rows_in_state
+from prpd_batch.store.recordings import RECORDINGS, census, in_state, rows_in_state
 from prpd_batch.store.snapshot import Snapshot
 
 _log = logging.getLogger(__name__)

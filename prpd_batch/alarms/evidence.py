@@ -20,11 +20,12 @@ from prpd_batch.alarms.settings import AlarmSettings
 from prpd_batch.alarms.tables import CONDITIONS, EVIDENCE, NOTED, STRINGS
 from prpd_batch.model.card import Card, load_card
 from prpd_batch.pd.labels import NO_PD, sources_in
+from prpd_batch.pd.pulses import key_of_hash
 from prpd_batch.pd.verdict import HEALTHY_STATUSES
 from prpd_batch.store.diagnoses import diagnosis_tables
 from prpd_batch.store.feedback import FEEDBACK
 from prpd_batch.store.models import current_model, resolve_model
-from prpd_batch.store.recordings import RECORDINGS, is_lost, key_of_hash, read_recordings
+from prpd_batch.store.recordings import RECORDINGS, is_lost, read_recordings
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.summaries import chunk_keys
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from prpd_batch.catalog import load_catalog, store_location
 from prpd_batch.errors import UsageError
+from prpd_batch.learn.kinds import STARTER_FILE
 from prpd_batch.locations import Location
 from prpd_batch.model.card import load_card
 from prpd_batch.model.files import SUFFIX, ModelFile, load_model_file, read_model_file
 from prpd_batch.model.scoring import Scorer
 from prpd_batch.model.setups import SetupCheck, check_setups
-from prpd_batch.model.starter import STARTER_FILE
 from prpd_batch.store.models import (
     STARTER,
     current_model,

@@ -10,7 +10,8 @@ import xxhash
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.errors import UsageError
-from prpd_batch.model.starter import STARTER_FILE, embed_recordings
+from prpd_batch.learn.kinds import STARTER_FILE
+from prpd_batch.model.starter import embed_recordings
 from prpd_batch.pd.clustering import Space
 from prpd_batch.store.diagnoses import answers, diagnosis_tables, read_diagnoses
 from prpd_batch.store.families import (

@@ -3,10 +3,10 @@
 from difflib import get_close_matches
 
 from prpd_batch.errors import UsageError
+from prpd_batch.learn.kinds import STARTER_FILE
 from prpd_batch.model.card import load_card
 from prpd_batch.model.families import place_later_recordings
 from prpd_batch.model.files import read_model_file
-from prpd_batch.model.starter import STARTER_FILE
 from prpd_batch.pd.labels import NO_PD, parse_labels, sources_in
 from prpd_batch.store.families import MEMBERS, family_count
 from prpd_batch.store.feedback import Cells

@@ -9,9 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
-from prpd_batch.learn.kinds import STARTER_FILE as STARTER_FILE
-from prpd_batch.model.files import ModelFile, read_model_file
-from prpd_batch.model.files import load_starter as load_starter
+from prpd_batch.learn.kinds import STARTER_FILE
+from prpd_batch.model.files import ModelFile, load_starter, read_model_file
 from prpd_batch.store.models import (
     STARTER,
     current_model,

@@ -10,9 +10,10 @@ from prpd_batch.errors import UsageError
 from prpd_batch.model.batches import Patterns
 from prpd_batch.model.loaded import LoadedModel, load_model
 from prpd_batch.model.setups import check_setups
+from prpd_batch.pd.pulses import key_of_hash
 from prpd_batch.store.models import STARTER, resolve_model
 from prpd_batch.store.patterns import PATTERNS, pattern_rows, read_inputs
-from prpd_batch.store.recordings import RECORDINGS, key_of_hash, read_setups, stored_rows
+from prpd_batch.store.recordings import RECORDINGS, read_setups, stored_rows
 from prpd_batch.store.repository import Store
 from prpd_batch.store.snapshot import Snapshot
 

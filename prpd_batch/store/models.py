@@ -10,7 +10,8 @@ import pandas
 from numpy.typing import NDArray
 
 from prpd_batch.errors import UsageError
-from prpd_batch.store.recordings import RECORDINGS, in_state, key_of_hash
+from prpd_batch.pd.pulses import key_of_hash
+from prpd_batch.store.recordings import RECORDINGS, in_state
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.summaries import summarised
 from prpd_batch.store.table import TEXT, Column, TableSchema

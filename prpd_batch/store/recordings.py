@@ -9,7 +9,6 @@ import pandas
 from numpy.typing import ArrayLike, NDArray
 
 from prpd_batch.errors import Rejection
-from prpd_batch.pd.pulses import key_of_hash as key_of_hash
 from prpd_batch.store.snapshot import Snapshot
 from prpd_batch.store.summaries import summarised
 from prpd_batch.store.table import TEXT, TIME, Column, TableSchema

@@ -9,10 +9,9 @@ from safetensors.numpy import save_file
 import prpd_batch
 from prpd_batch import PrpdError
 from prpd_batch.jobs.models import export_model, import_model, models
-from prpd_batch.learn.kinds import PaperDesign, SuperposedDesign
+from prpd_batch.learn.kinds import STARTER_FILE, PaperDesign, SuperposedDesign
 from prpd_batch.model.card import CARD_VERSION
 from prpd_batch.model.files import MAX_BYTES, read_model_file
-from prpd_batch.model.starter import STARTER_FILE
 from prpd_batch.store.repository import Store
 from tests.exports import run
 from tests.training.test_starter import by_path

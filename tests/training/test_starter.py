@@ -5,8 +5,10 @@ import pandas
 import pytest
 
 import prpd_batch
+from prpd_batch.learn.kinds import STARTER_FILE
+from prpd_batch.model.files import load_starter
 from prpd_batch.model.loaded import LoadedModel
-from prpd_batch.model.starter import STARTER_FILE, embed_recordings, fit_starter, load_starter
+from prpd_batch.model.starter import embed_recordings, fit_starter
 from prpd_batch.simulator.wide import CLASSES, wide_window
 from prpd_batch.store.diagnoses import read_diagnoses
 from prpd_batch.store.recordings import read_recordings
